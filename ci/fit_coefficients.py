@@ -1,0 +1,88 @@
+"""Print fastloss/_simd/coefficients.py: minimax polynomials for exp and log."""
+
+from collections.abc import Callable
+
+import mpmath as mp
+import numpy as np
+
+Function = Callable[[mp.mpf], mp.mpf]
+HEADER = '''"""Minimax polynomials, highest power first. Made by ci/fit_coefficients.py: do not edit."""
+
+from typing import NamedTuple
+
+
+class Fit(NamedTuple):
+    error: float  # The largest relative error that the rounded coefficients cause.
+    coefficients: tuple[float, ...]
+
+
+Polynomial = dict[int, Fit]  # By the bits of the float type.'''
+
+
+def fit(goal: Function, weight: Function, span: tuple, degree: int, bits: int) -> tuple:
+    """Lawson's iteration: least squares, reweighted until the weighted error is level."""
+    low, high = map(mp.mpf, span)
+    points = [low + (high - low) * (1 - mp.cospi((k + 0.5) / 96)) / 2 for k in range(96)]
+    powers = np.array([[weight(x) * x**n for n in range(degree, -1, -1)] for x in points])
+    values = np.array([weight(x) * goal(x) for x in points])
+    emphasis = np.array([mp.mpf(1)] * len(points))
+    for _ in range(20):
+        weighted = powers.T * emphasis
+        best = mp.lu_solve(mp.matrix((weighted @ powers).tolist()), list(weighted @ values))
+        emphasis = emphasis * abs(powers @ np.array(list(best)) - values)
+        emphasis /= emphasis.sum()
+    rounded = [float(np.dtype(f"float{bits}").type(float(c))) for c in best]
+    return float(max(abs(powers @ np.array(rounded, object) - values))), rounded
+
+
+def exp_tail(r: mp.mpf) -> mp.mpf:
+    return (mp.expm1(r) - r) / r**2
+
+
+def atanh_tail(square: mp.mpf) -> mp.mpf:
+    s = mp.sqrt(square)
+    return 2 * (mp.atanh(s) - s) / s**3
+
+
+# name: (meaning, function, weight of its error, interval, degree by float size)
+FITS = {
+    "EXP_TAIL": (
+        "exp(r) = 1 + r + r²·P(r) for |r| ≤ 0.35. The error is that of exp.",
+        exp_tail,
+        lambda r: r**2 / mp.exp(r),
+        (-0.35, 0.35),
+        {32: 3, 64: 9},
+    ),
+    "EXP_REMAINDER": (
+        "The same, where the error is that of exp(r) - 1 - r.",
+        exp_tail,
+        lambda r: 1 / exp_tail(r),
+        (-0.35, 0.35),
+        {32: 4, 64: 9},
+    ),
+    "ATANH_TAIL": (
+        "log((1 + s) / (1 - s)) = 2s + s³·P(s²) for |s| ≤ 0.2. The error is relative to 2s².",
+        atanh_tail,
+        lambda square: mp.sqrt(square) / 2,
+        (0, 0.04),
+        {32: 2, 64: 6},
+    ),
+}
+
+
+def source() -> str:
+    lines = [HEADER]
+    with mp.workdps(60):
+        for name, (meaning, goal, weight, span, degrees) in FITS.items():
+            lines += ["", f"# {meaning}", f"{name}: Polynomial = {{"]
+            for bits, degree in degrees.items():
+                error, coefficients = fit(goal, weight, span, degree, bits)
+                lines += [f"    {bits}: Fit(", f"        {error * 1.05:.1e},", "        ("]
+                lines += [f"            {c!r}," for c in coefficients]
+                lines += ["        ),", "    ),"]
+            lines.append("}")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    print(source())

@@ -1,0 +1,148 @@
+"""The way into the engine for arrays in memory.
+
+A call whose shapes, layouts and options were seen before reuses its prepared function, which is
+what keeps small calls fast. The data is checked by the kernel, every time.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from . import goals
+from .arrays import Array, as_array, as_output, is_lazy, storage_of
+from .gradients import gradient
+from .logits import Logits
+from .passes import CONSTANTS, Site
+from .problem import Goal, Input, Loss
+
+_REMEMBERED = 1024
+_prepared: dict[tuple[Any, ...], goals.Prepared] = {}
+_constants = tuple(CONSTANTS.values())
+_ndarray = np.ndarray
+
+
+def read(name: str, value: Any) -> tuple[Any, Input]:
+    """An argument as a Dask array, or as a NumPy array that kernels can read."""
+    temperature = None
+    if isinstance(value, Logits):
+        value, temperature = value.values, value.temperature
+    weak = type(value) in (float, int, bool)
+    if is_lazy(value):
+        array = (
+            value
+            if storage_of(value.dtype)
+            else value.astype(as_array(name, np.empty(0, value.dtype)).dtype)
+        )
+    elif type(value) is int and abs(value) < 2**15:
+        array = np.array(value, np.int16)
+    else:
+        array = as_array(name, value)
+    return array, Input(array.shape, array.dtype, temperature, weak)
+
+
+def run(
+    loss: Loss,
+    arguments: Sequence[Any],
+    options: tuple[Any, ...],
+    out: Any = None,
+    goal: Goal = "value",
+    centre: float = 0.0,
+) -> Any:
+    """Compute a loss from its arguments and options, each in the loss's own order.
+
+    Returns NotImplemented if an argument is lazy.
+    """
+    key: list[Any] = [loss, goal, options]
+    arrays: list[Any] = []
+    for value in arguments:
+        if type(value) is _ndarray:
+            key += value.dtype, value.shape, value.strides
+        elif value is None:
+            key.append(None)
+        elif type(value) is Logits and type(value.values) is _ndarray:
+            key.append(value.temperature)
+            value = value.values
+            key += value.dtype, value.shape, value.strides
+        else:
+            value, given = read(loss.arguments[len(arrays)], value)
+            if type(value) is not _ndarray:
+                return NotImplemented
+            key += given, value.strides
+        arrays.append(value)
+    arrays += _constants
+    if out is None:
+        try:
+            prepared = _prepared[tuple(key)]
+        except (KeyError, TypeError):
+            pass
+        else:
+            return prepared(arrays, centre if goal == "moments" else None)
+    return _run_slowly(loss, arguments, arrays, options, out, goal, centre, key)
+
+
+def _run_slowly(
+    loss: Loss,
+    arguments: Sequence[Any],
+    arrays: list[Any],
+    options: tuple[Any, ...],
+    out: Any,
+    goal: Goal,
+    centre: float,
+    key: list[Any],
+) -> Any:
+    variable = len(loss.positional) - 1
+    view = target = None if out is None else as_output(out)
+    in_place = False
+    if view is not None:
+        overlaps = [n for n, a in enumerate(arrays) if a is not None and _overlap(a, view)]
+        in_place = goal == "gradient" and overlaps == [variable] and _same(arrays[variable], view)
+        if overlaps and not in_place:
+            target = np.empty(view.shape, view.dtype)
+        assert target is not None
+        key += target.dtype, target.shape, target.strides, in_place
+
+    prepared = None
+    with suppress(TypeError):  # An option that cannot be hashed, such as a list of axes.
+        prepared = _prepared.get(tuple(key))
+    if prepared is None:
+        inputs, converted = {}, False
+        for number, (name, value) in enumerate(zip(loss.arguments, arguments, strict=True)):
+            if value is not None or number <= variable:
+                converted |= arrays[number] is not None and not storage_of(arrays[number].dtype)
+                arrays[number], inputs[name] = read(name, value)
+        problem = loss.pose(inputs, dict(zip(loss.options, options, strict=True)), goal)
+        site = Site(problem, dict(zip((*loss.arguments, *CONSTANTS), arrays, strict=True)))
+        if goal == "gradient":
+            prepared = gradient(site, target, loss.positional[-1], in_place)
+        else:
+            prepared = getattr(goals, goal)(site, target)
+        if len(_prepared) >= _REMEMBERED:
+            _prepared.clear()
+        if not converted:
+            with suppress(TypeError):
+                _prepared[tuple(key)] = prepared
+
+    result = prepared(arrays, centre if goal == "moments" else target)
+    if view is None:
+        return result
+    if target is not view:
+        view[...] = target
+    return (result[0], out) if goal == "gradient" else out
+
+
+def _overlap(a: Array, b: Array) -> bool:
+    try:
+        return np.shares_memory(a, b, max_work=1000)
+    except np.exceptions.TooHardError:
+        return True
+
+
+def _same(a: Array, b: Array) -> bool:
+    return (a.ctypes.data, a.shape, a.strides, a.itemsize) == (
+        b.ctypes.data,
+        b.shape,
+        b.strides,
+        b.itemsize,
+    )

@@ -1,0 +1,108 @@
+"""Pose the losses whose samples are single elements."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .._formulas.pointwise import WEIGHT, Pointwise
+from . import faults
+from . import options as check
+from .arrays import fits_float32, is_float, result_dtype
+from .problem import Binding, Goal, Input, Problem, Shape, refuse_logits, trailing, weight_axes
+
+OPTIONS = "reduction", "axis", "errors", "base"
+_DISTANCE = {"target": faults.NUMBER, "prediction": faults.NUMBER}
+_RULES = {
+    "l1": _DISTANCE,
+    "l2": _DISTANCE,
+    "binary": {"target": faults.TARGET, "prediction": faults.CHANCE},
+    "binary logits": {"target": faults.TARGET, "prediction": faults.NUMBER},
+    "self information": {"p": faults.MASS},
+    "penalty": {"theta": faults.NUMBER},
+    "gaussian kl": {
+        "mean_p": faults.FINITE,
+        "std_p": faults.DEVIATION,
+        "mean_q": faults.FINITE,
+        "std_q": faults.DEVIATION,
+    },
+}
+
+
+def pose(term: str, inputs: Mapping[str, Input], options: Mapping[str, Any], goal: Goal) -> Problem:
+    refuse_logits(inputs, ("prediction",) if term == "binary" else ())
+    settings = {"factor": check.base_factor(options.get("base"))}
+    settings |= {
+        name: check.strength(name, options[name]) for name in ("l1", "l2") if name in options
+    }
+    moderate = all(value == 0 or 1e-6 <= value <= 1e6 for value in settings.values())
+    if term == "binary" and (temperature := inputs["prediction"].temperature):
+        term, moderate = "binary logits", moderate and temperature == 1
+        settings["prediction coolness"] = 1 / temperature
+    rules = _RULES[term]
+    operands = {name: inputs[name] for name in rules}
+    shape = _common_shape(operands, broadcasts=term == "gaussian kl")
+    every = tuple(range(len(shape)))
+    bindings = {name: Binding(name, trailing(every, len(inputs[name].shape))) for name in rules}
+
+    wide = [name for name, x in operands.items() if not is_float(x.dtype) and x.dtype.itemsize == 8]
+    if rules is _DISTANCE and any(not inputs[name].weak for name in wide):
+        term += " of wide integers"
+        for name in rules:
+            residue = bindings[name]._replace(residue=True) if name in wide else Binding("zero", ())
+            bindings[f"{name} residue"] = residue
+    if "sample_weight" in inputs:
+        axes = weight_axes(inputs["sample_weight"], every, shape)
+        bindings[WEIGHT] = Binding("sample_weight", axes)
+    elif goal == "moments":
+        bindings[WEIGHT] = Binding("one", ())
+
+    reduction = check.choice("reduction", options["reduction"], "none", "sum", "mean")
+    reduced = _reduced_axes(options.get("axis"), len(shape))
+    if reduced is not None and reduction == "none":
+        raise ValueError("axis picks the axes to reduce, so it needs reduction='sum' or 'mean'")
+    typed = [x.dtype for x in operands.values() if not x.weak]
+    dtype = result_dtype(*typed)
+    # An integer target of a binary loss is 0 or 1, however wide it is.
+    exact = [
+        x for name, x in operands.items() if rules[name] is not faults.TARGET or is_float(x.dtype)
+    ]
+    single = dtype == np.float32 and moderate and all(fits_float32(x.dtype) for x in exact)
+    weighted = WEIGHT in bindings
+    formula = Pointwise(term, weighted, writes_terms=reduction == "none", moments=goal == "moments")
+    return Problem(
+        formula,
+        single and not weighted and term != "gaussian kl",
+        settings,
+        shape,
+        bindings,
+        dtype,
+        reduction,
+        raises=check.choice("errors", options.get("errors", "raise"), "raise", "nan") == "raise",
+        explain=partial(faults.explain_elements, rules | {"sample_weight": faults.WEIGHT}),
+        reduced=None if reduced is None or len(reduced) == len(shape) else reduced,
+        weighing=formula if weighted else None,
+    )
+
+
+def _common_shape(operands: Mapping[str, Input], broadcasts: bool) -> Shape:
+    shapes = {given.shape for given in operands.values()}
+    described = ", ".join(f"{name} has shape {given.shape}" for name, given in operands.items())
+    if not broadcasts and len(shapes - {()}) > 1:
+        raise ValueError(f"{described}: the shapes must be equal, or one side a scalar")
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ValueError(f"{described}: they do not broadcast") from None
+
+
+def _reduced_axes(axis: Any, ndim: int) -> Shape | None:
+    if axis is None:
+        return None
+    axes = [
+        check.axis_number(a, ndim) for a in (axis if isinstance(axis, tuple | list) else [axis])
+    ]
+    if len(set(axes)) < len(axes):
+        raise ValueError(f"axis={axis!r} names an axis twice")
+    return tuple(sorted(axes))

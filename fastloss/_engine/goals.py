@@ -1,0 +1,159 @@
+"""Prepare, for each goal, a function from a call's arrays and `out` to its result."""
+
+import inspect
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .._formulas.interface import SPREAD
+from .._kernels.frame import TALLY
+from .arrays import Array, assign
+from .passes import Output, Pass, Site
+from .problem import Shape
+
+Prepared: TypeAlias = Callable[[list[Any], Any], Any]
+
+
+class Totals(NamedTuple):
+    """Sums of weighted values and of weights: numbers, or arrays if some axes are kept."""
+
+    total: Any
+    weight: Any
+
+
+class Moments(NamedTuple):
+    """With d = weight·(value - centre) for each sample: Σd², Σd·weight and Σweight²."""
+
+    total: float
+    weight: float
+    samples: float
+    squares: float
+    products: float
+    square_weights: float
+
+
+def mean(total: Any, weight: Any) -> Any:
+    if type(weight) is float and weight:
+        return np.float64(total / weight)
+    if np.any(weight == 0):
+        frames = (frame.frame.f_globals.get("__name__", "") for frame in inspect.stack(0))
+        level = next(n for n, name in enumerate(frames, 1) if not name.startswith("fastloss."))
+        warnings.warn("the mean of no samples is NaN", RuntimeWarning, stacklevel=level)
+    with np.errstate(all="ignore"):
+        return np.where(weight == 0, np.nan, np.divide(total, weight))[()]
+
+
+def check_out(out: Array | None, shape: Shape, what: str) -> None:
+    if out is not None and out.shape != shape:
+        raise ValueError(f"out has shape {out.shape}, but the {what} has shape {shape}")
+
+
+def sample_output(site: Site, out: Array | None = None) -> tuple[Output, Callable[[], Array]]:
+    problem = site.problem
+    elements = problem.class_axis is None
+    shape, dtype = problem.result_shape, problem.dtype
+    allocate = site.allocator(dtype) if elements else lambda: np.empty(shape, dtype)
+    axes = tuple(range(len(problem.shape))) if problem.keepdims else problem.sample_axes
+    model = allocate() if out is None else out
+    return Output("terms" if elements else "value", elements, axes, model), allocate
+
+
+def value(site: Site, out: Array | None) -> Prepared:
+    problem = site.problem
+    check_out(out, problem.result_shape, "result")
+    if problem.reduction != "none":
+        sums, finish = totals(site, None), finisher(site)
+
+        def reduced(arrays: list[Any], out: Array | None) -> Any:
+            result = finish(*sums(arrays, 0.0))
+            if out is not None:
+                assign(out, result)
+            return result
+
+        return reduced
+    output, allocate = sample_output(site, out)
+    run, scalar = Pass(site, problem.formula, [output]).run, not problem.result_shape
+
+    def per_sample(arrays: list[Any], out: Array | None) -> Any:
+        result = allocate() if out is None else out
+        run([*arrays, result])
+        return result[()] if scalar else result
+
+    return per_sample
+
+
+def finisher(site: Site) -> Callable[[Any, Any], Any]:
+    problem = site.problem
+    finish = mean if problem.reduction == "mean" else lambda total, _: np.float64(total)
+    if problem.keepdims:
+        return lambda total, weight: np.reshape(finish(total, weight), problem.result_shape)
+    return finish
+
+
+def totals(site: Site, _: Any, *more: Output, in_place: bool = False) -> Callable[..., Totals]:
+    """The prepared function takes the gradient's scale in place of `out`."""
+    problem = site.problem
+    if problem.reduced is None:
+        whole = Pass(site, problem.formula, more, in_place)
+        return lambda arrays, scale: Totals(*whole.tally(whole.run(arrays, scale))[:2])
+
+    # The kernel sums along the reduced axes that form one run, and NumPy along any others.
+    summed, every = site.class_axes(more), tuple(range(len(problem.shape)))
+    shape = [1 if axis in summed else length for axis, length in enumerate(problem.shape)]
+    names = ("value", "weight") if problem.weighing else ("value",)
+    rows = Pass(
+        site,
+        problem.formula,
+        [*more, *(Output(name, False, every, np.empty(shape)) for name in names)],
+        in_place,
+    )
+    count = float(math.prod(problem.shape[axis] for axis in problem.reduced))
+    finished = all(shape[axis] == 1 for axis in problem.reduced)
+
+    def partly(arrays: list[Any], scale: float) -> Totals:
+        parts = [np.zeros(shape) for _ in names]
+        rows.run([*arrays, *parts], scale)
+        with np.errstate(all="ignore"):
+            sums = [
+                p.squeeze(problem.reduced) if finished else p.sum(problem.reduced) for p in parts
+            ]
+        return Totals(sums[0], sums[1] if problem.weighing else count)
+
+    return partly
+
+
+def moments(site: Site, _: Any) -> Prepared:
+    """The prepared function takes the centre in place of `out`."""
+    problem = replace(site.problem, settings=site.problem.settings | {"moments": 1})
+    whole = Pass(site._replace(problem=problem), problem.formula)
+
+    def run(arrays: list[Any], centre: float) -> Moments:
+        sums = dict(zip(TALLY, whole.tally(whole.run(arrays, centre=centre)), strict=True))
+        return Moments(*(sums[key] for key in ("total", "weight", "count", *SPREAD)))
+
+    return run
+
+
+def columns(site: Site, _: Any) -> Prepared:
+    """The per-sample value and the problem's extras, by name."""
+    problem = site.problem
+    dtypes = {"value": problem.dtype} | problem.extras
+
+    def allocate() -> dict[str, Array]:
+        return {name: np.empty(problem.result_shape, dtype) for name, dtype in dtypes.items()}
+
+    outputs = [
+        Output(name, False, problem.sample_axes, model) for name, model in allocate().items()
+    ]
+    whole = Pass(site, problem.formula, outputs)
+
+    def run(arrays: list[Any], _: Any) -> dict[str, Array]:
+        results = allocate()
+        whole.run([*arrays, *results.values()])
+        return results
+
+    return run

@@ -1,0 +1,54 @@
+"""Checks of scalar options."""
+
+import math
+import operator
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+Reduction: TypeAlias = Literal["none", "sum", "mean"]
+Errors: TypeAlias = Literal["raise", "nan"]
+Axes: TypeAlias = int | tuple[int, ...] | None
+
+
+def number(name: str, value: Any, low: float, high: float, wanted: str) -> float:
+    try:
+        if not isinstance(value, str | bytes) and low <= float(value) <= high:
+            return float(value)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ValueError(f"{name} must be {wanted}, not {value!r}")
+
+
+def positive(name: str, value: Any) -> float:
+    return number(name, value, 1e-300, 1e300, "a positive number between 1e-300 and 1e300")
+
+
+def strength(name: str, value: Any) -> float:
+    return number(name, value, 0, np.finfo(float).max, "a finite number that is not negative")
+
+
+def integer(name: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise ValueError(f"{name} must be an integer, not {value!r}") from None
+
+
+def choice(name: str, value: Any, *choices: Any) -> Any:
+    if isinstance(value, np.ndarray) or value not in choices:
+        *others, last = map(repr, choices)
+        raise ValueError(f"{name} must be {', '.join(others)} or {last}, not {value!r}")
+    return choices[choices.index(value)]
+
+
+def axis_number(axis: Any, ndim: int) -> int:
+    return np.lib.array_utils.normalize_axis_index(integer("axis", axis), ndim)
+
+
+def base_factor(base: Any) -> float:
+    """What turns nats into units of this base."""
+    if base is None:
+        return 1.0
+    wanted = "a finite number above 1"
+    return 1 / math.log(number("base", base, math.nextafter(1, 2), np.finfo(float).max, wanted))

@@ -1,0 +1,105 @@
+"""One run of a formula over arrays of a fixed layout: bind, allocate, run, and raise."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._formulas.interface import Formula
+from .._kernels.frame import TALLY, Operand
+from .arrays import Array
+from .job import Bound, Job
+from .layout import best_axis, merge_axes
+from .problem import Problem, Shape
+
+CONSTANTS = {"zero": np.zeros((), np.float32), "one": np.ones((), np.float32)}
+_LONG_ROW = 64
+
+
+class Output(NamedTuple):
+    name: str
+    per_class: bool
+    axes: Shape
+    model: Array  # An array laid out as those that will be written.
+
+
+class Site(NamedTuple):
+    """A problem, with arrays laid out as those that it will be run on."""
+
+    problem: Problem
+    arrays: Mapping[str, Array | None]
+
+    def strides(self, array: Array | None, axes: Shape) -> Shape:
+        assert array is not None
+        own = {a: s for a, s, n in zip(axes, array.strides, array.shape, strict=True) if n > 1}
+        return tuple(own.get(axis, 0) for axis in range(len(self.problem.shape)))
+
+    def class_axes(self, outputs: Sequence[Output] = ()) -> Shape:
+        """The axes that the kernel sums along. For elements, any that form one long run."""
+        problem = self.problem
+        if problem.class_axis is not None:
+            return (problem.class_axis,)
+        strides = [self.strides(self.arrays[b.argument], b.axes) for b in problem.bindings.values()]
+        strides += [
+            self.strides(output.model, output.axes) for output in outputs if output.per_class
+        ]
+        among = problem.sample_axes if problem.reduced is None else problem.reduced
+        return best_axis(merge_axes(problem.shape, strides, among), _LONG_ROW).merged
+
+    def allocator(self, dtype: np.dtype[Any], like: str | None = None) -> Any:
+        """Makes arrays of the whole shape, in the memory order of an argument that has it."""
+        names = [like] if like else self.arrays
+        shape = self.problem.shape
+        full = [a for n in names if (a := self.arrays[n]) is not None and a.shape == shape]
+        if not full or full[0].flags.c_contiguous:
+            return partial(np.empty, shape, dtype)
+        order = sorted(range(len(shape)), key=lambda a: -abs(full[0].strides[a] or np.inf))
+        stored, back = [shape[axis] for axis in order], np.argsort(order).tolist()
+        return lambda: np.empty(stored, dtype).transpose(back)
+
+
+class Pass:
+    def __init__(
+        self, site: Site, formula: Formula, outputs: Sequence[Output] = (), in_place: bool = False
+    ) -> None:
+        self._problem, self._names = problem, names = site.problem, list(site.arrays)
+        self._job = None
+        if 0 in problem.shape:
+            return
+        operands = {}
+        for name, (argument, axes, per_class, residue) in problem.bindings.items():
+            array, source = site.arrays[argument], names.index(argument)
+            assert array is not None
+            strides = site.strides(array, axes)
+            operands[name] = Bound(Operand(name, per_class), source, array.dtype, strides, residue)
+        for source, (name, per_class, axes, model) in enumerate(outputs, len(names)):
+            strides = site.strides(model, axes)
+            operands[name] = Bound(Operand(name, per_class, True), source, model.dtype, strides)
+        # Every kernel has these, so that their use needs no new compilation.
+        for name, written in ("sample_weight", False), ("value", True), ("weight", True):
+            operands.setdefault(name, Bound(Operand(name, False, written)))
+        self._job = Job(
+            formula,
+            problem.single,
+            problem.settings,
+            problem.shape,
+            site.class_axes(outputs),
+            [operands[name] for name in sorted(operands)],
+            problem.picked,
+            in_place,
+        )
+
+    def run(self, arrays: list[Any], scale: float = 0.0, centre: float = 0.0) -> Array | None:
+        """`arrays` are the site's, then the outputs. Returns what `tally` reads."""
+        if self._job is None:
+            return None
+        board, invalid = self._job.run(arrays, scale, centre)
+        if invalid and self._problem.raises:
+            given = {n: a for n, a in zip(self._names, arrays, strict=False) if a is not None}
+            raise self._problem.explain(given, self._job.first_invalid(board))
+        return board
+
+    def tally(self, board: Array | None) -> list[float]:
+        """The sums of TALLY, over all rows."""
+        return [0.0] * len(TALLY) if self._job is None or board is None else self._job.tally(board)

@@ -1,0 +1,156 @@
+"""Add up a row's mass, check the row, and normalise it."""
+
+import math
+from dataclasses import dataclass
+
+from .._simd.elementary import log1p
+from .._simd.lanes import F32, Lanes, limits, maximum, where
+from .forms import AnyWeights, Form, Logits, Raw, Weights, everywhere
+from .interface import Named, Part, Step, peak_key
+
+
+@dataclass
+class Distribution:
+    form: Form
+    peak: Lanes
+    total: Lanes  # Of the masses. Raw rows are not divided by it.
+    good: Lanes
+    # The mass of all classes but one at the peak, over the peak's.
+    others: Lanes | None = None
+
+    def share(self, mass: Lanes) -> Lanes:
+        return mass if isinstance(self.form, Raw) else mass * (1 / self.total)
+
+    def probability(self, at: Step) -> Lanes:
+        return self.share(self.form.mass(at[self.form.name], self.peak))
+
+    @property
+    def log_total(self) -> Lanes:
+        if isinstance(self.form, Raw):
+            return self.total.like(0)
+        assert self.others is not None
+        return log1p(self.others)
+
+    def log_probability(self, x: Lanes) -> Lanes:
+        return where(self.form.present(x), self.form.log_mass(x, self.peak), -math.inf) - (
+            self.log_total
+        )
+
+    def slope(self, at: Step, pull: Lanes, mean_pull: Lanes) -> Lanes:
+        """The derivative by a stored number, from `pull`, that by the class's log-probability.
+
+        `mean_pull` is the row's sum of pulls, which normalising spreads over all classes.
+        """
+        form, x = self.form, at[self.form.name]
+        if isinstance(form, Logits):
+            return where(form.present(x), form.cooled(pull - self.probability(at) * mean_pull), 0)
+        direct = where(pull.equals(0), 0, pull / abs(x))
+        if isinstance(form, Raw):
+            return direct
+        return direct - self.share(mean_pull) / (self.peak / form.unit(self.peak))
+
+
+def is_sound(form: Form, peak: Lanes, total: Lanes, least: Lanes | None) -> Lanes:
+    """Whether a row is valid and, in the fast trace, of a size that its arithmetic can take."""
+    rows, largest = form.rows, float(limits(total.kind).max)
+    if isinstance(form, Logits):
+        return (total > 0) & (abs(peak) <= (largest if rows.precise else largest * 1e-9))
+    assert least is not None
+    if isinstance(form, AnyWeights):
+        good = (least >= 0) & (total > 0) & (peak <= largest)
+        total = total * peak
+    elif rows.precise:
+        return least >= 0
+    else:
+        low, high = (2.0**-20, 2.0**36) if total.kind == F32 else (2.0**-200, 2.0**200)
+        good = (least >= 0) & (total >= low) & (total <= high)
+    if isinstance(form, Raw):
+        return good
+    return good & (abs(total - 1) <= rows.setting(f"{form.name} tolerance"))
+
+
+class Mass(Part):
+    """The total mass of a row, weighed by the `measure` operand if there is one.
+
+    With `split`, the peak is summed apart from the rest, so that a confident row keeps its digits.
+    """
+
+    def __init__(self, form: Form, split: bool = False, measure: str | None = None) -> None:
+        self.form, self._measure = form, measure
+        self._split = split and not isinstance(form, Raw)
+        self.reads = {form.name: form.absent} | ({measure: 0} if measure else {})
+        self.peaks = {form.name: form.floor} if self._split or form.needs_peak else {}
+        self._top, self._rest, self._least = (f"{form.name} {n}" for n in ("top", "rest", "least"))
+
+    def peak_at(self, at: Step) -> Lanes:
+        return at.peak(self.form.name) if self.peaks else at[self.form.name].like(1)
+
+    def visit(self, at: Step) -> None:
+        form, x, peak = self.form, at[self.form.name], self.peak_at(at)
+        weight = at[self._measure] if self._measure else None
+        if self._split:
+            at.add(self._top, form.unit(peak), weight, only=x.equals(peak))
+        at.add(self._rest, form.mass(x, peak), weight, ~x.equals(peak) if self._split else None)
+        if isinstance(form, Raw) and form.rows.precise:
+            # A sum of valid numbers may overflow here, so it cannot vouch for them.
+            at.least(self._least, where(x < math.inf, x, -1))
+        elif not isinstance(form, Logits):
+            at.least(self._least, x)
+
+    def total(self, sums: Named) -> Lanes:
+        return sums[self._rest] + sums[self._top] if self._split else sums[self._rest]
+
+    def rebase(self, sums: Named, old: Named, new: Named) -> Named:
+        if not self.peaks:
+            return {}
+        before, after = old[self.form.name], new[self.form.name]
+        rose = after > before
+        # Multiplied, not selected, so that a NaN is not lost with a mass that vanishes.
+        total = self.total(sums)
+        rest = where(rose, self.form.rescale(total, before, after) + total * 0, sums[self._rest])
+        top = {self._top: where(rose, 0, sums[self._top])} if self._split else {}
+        return {self._rest: rest} | top
+
+    def result(self, sums: Named) -> Distribution:
+        form, total = self.form, self.total(sums)
+        peak = sums[peak_key(form.name)] if self.peaks else everywhere(form.rows, 1)
+        good = is_sound(form, peak, total, sums.get(self._least))
+        if not self._split:
+            return Distribution(form, peak, total, good)
+        unit = form.unit(peak)
+        others = (sums[self._top] - unit) + sums[self._rest]
+        if isinstance(form, Weights):
+            others = others / unit
+        return Distribution(form, peak, total, good, maximum(-1 + 2.0**-53, others))
+
+
+class Reach:
+    """The least value of q among the classes that p gives mass to."""
+
+    def __init__(self, p: Form, q: Form) -> None:
+        self._p, self._q, self._key = p, q, f"{q.name} least under {p.name}"
+
+    def visit(self, at: Step, counts: Lanes | None = None) -> None:
+        present = self._p.present(at[self._p.name])
+        at.least(self._key, at[self._q.name], present if counts is None else present & counts)
+
+    def impossible(self, sums: Named) -> Lanes:
+        """Where p has mass and q has none."""
+        return sums[self._key].equals(self._q.absent)
+
+    def depth(self, sums: Named, q: Distribution) -> Lanes:
+        """A bound on -log q over p's classes."""
+        if not isinstance(self._q, Logits):
+            return q.peak.like(1000)
+        return -self._q.log_mass(sums[self._key], q.peak)
+
+
+def survives_underflow(p: Form, value: Lanes, depth: Lanes, allowed: float) -> Lanes:
+    """Whether the masses that underflowed, each times `depth`, were too small to matter."""
+    if not isinstance(p, Logits):
+        return value.equals(value)
+    # Scaled up, so that no step is subnormal and slow.
+    lost = (depth + 100) * (p.rows.classes.to(value.kind) * 2)
+    tiny = float(limits(value.kind).tiny)
+    share = 1e-6 if value.kind == F32 else 1e-13
+    return lost <= value * (share / tiny) + allowed / tiny

@@ -1,0 +1,161 @@
+"""Losses whose samples are single elements. A term is NaN exactly where its input is invalid."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .._simd.elementary import exp, log, log1p, log_quotient, series_remainder
+from .._simd.lanes import Lanes, fma, is_nan, maximum, where
+from .interface import Formula, Outcome, Rows, Step, Visit, spread
+
+WEIGHT, SHARE = "element_weight", "share"
+
+
+class Term(NamedTuple):
+    value: Lanes
+    slope: Lanes | None = None  # By the last operand.
+
+
+def _sign(x: Lanes) -> Lanes:
+    return where(x > 0, 1, where(x < 0, -1, x * 0))
+
+
+def _times(weight: Lanes, value: Lanes) -> Lanes:
+    """A product in which 0·inf is 0."""
+    return where(weight.equals(0), 0, weight * value)
+
+
+def _is_probability(x: Lanes) -> Lanes:
+    return (x >= 0) & (x <= 1)
+
+
+def _error(at: Step, residues: bool) -> Lanes:
+    error = at["prediction"] - at["target"]
+    return error + (at["prediction residue"] - at["target residue"]) if residues else error
+
+
+def l1(rows: Rows, at: Step, residues: bool = False) -> Term:
+    error = _error(at, residues)
+    return Term(abs(error), _sign(error))
+
+
+def l2(rows: Rows, at: Step, residues: bool = False) -> Term:
+    error = _error(at, residues)
+    return Term(error * error, error + error)
+
+
+def binary(rows: Rows, at: Step) -> Term:
+    t, y = at["target"], at["prediction"]
+    hit, miss = where(y > 0, log(y), -math.inf), where(y < 1, log1p(-y), -math.inf)
+    value = 0 - (_times(t, hit) + _times(1 - t, miss))
+    slope = _times(1 - t, 1 / (1 - y)) - where(t > 0, t / abs(y), 0)
+    return Term(where(_is_probability(t) & _is_probability(y), value, math.nan), slope)
+
+
+def binary_logits(rows: Rows, at: Step) -> Term:
+    t, coolness = at["target"], rows.setting("prediction coolness")
+    z = at["prediction"] * coolness
+    odds = exp(-abs(z))
+    # The target's share on the side that the logit argues against.
+    against = where(z > 0, 1 - t, t)
+    value = _times(against, abs(z)) + log1p(odds)
+    slope = against - odds / (odds + 1)
+    slope = where(abs(z) < math.inf, where(z > 0, slope, -slope) * coolness, 0)
+    return Term(where(_is_probability(t) & ~is_nan(z), value, math.nan), slope)
+
+
+def self_information(rows: Rows, at: Step) -> Term:
+    p = at["p"]
+    return Term(where((p >= 0) & (p < math.inf), where(p > 0, 0 - log(p), math.inf), math.nan))
+
+
+def penalty(rows: Rows, at: Step) -> Term:
+    theta = at["theta"]
+    lasso, ridge = theta.like(rows.setting("l1")), theta.like(rows.setting("l2"))
+    shrink = _times(ridge, theta)
+    value = _times(fma(_sign(theta), shrink, lasso), abs(theta))
+    return Term(where(is_nan(theta), theta, value), fma(lasso, _sign(theta), shrink + shrink))
+
+
+def gaussian_kl(rows: Rows, at: Step) -> Term:
+    """With r the ratio of the deviations: (r - 1 - log r) + (r - 1)²/2 + (Δmean / std_q)²/2."""
+    std_p, std_q, mean_p, mean_q = at["std_p"], at["std_q"], at["mean_p"], at["mean_q"]
+    x, stretch = log_quotient(std_p, std_q), (std_p - std_q) / std_q
+    remainder = where(abs(x) < 0.34, series_remainder(x), stretch - x)
+    # Halved first, so that the difference cannot overflow.
+    apart = mean_p - mean_q
+    shift = where(abs(apart) < math.inf, apart / std_q, (mean_p * 0.5 - mean_q * 0.5) / std_q * 2)
+    value = fma(shift * 0.5, shift, fma(stretch * 0.5, stretch, remainder))
+    valid = (std_p > 0) & (std_q > 0) & (maximum(std_p, std_q) < math.inf)
+    return Term(where(valid & (abs(mean_p) < math.inf) & (abs(mean_q) < math.inf), value, math.nan))
+
+
+_PAIR = {"target": 0.0, "prediction": 0.0}
+_WIDE_PAIR = _PAIR | {"target residue": 0.0, "prediction residue": 0.0}
+# name: (term, the padding of each operand, at which the term is 0)
+TERMS: dict[str, tuple[Callable[[Rows, Step], Term], dict[str, float]]] = {
+    "l1": (l1, _PAIR),
+    "l2": (l2, _PAIR),
+    "l1 of wide integers": (lambda rows, at: l1(rows, at, residues=True), _WIDE_PAIR),
+    "l2 of wide integers": (lambda rows, at: l2(rows, at, residues=True), _WIDE_PAIR),
+    "binary": (binary, _PAIR),
+    "binary logits": (binary_logits, {"target": 0.0, "prediction": -math.inf}),
+    "self information": (self_information, {"p": 1.0}),
+    "penalty": (penalty, {"theta": 0.0}),
+    "gaussian kl": (gaussian_kl, {"mean_p": 0.0, "std_p": 1.0, "mean_q": 0.0, "std_q": 1.0}),
+}
+
+
+@dataclass(frozen=True)
+class Pointwise(Formula):
+    """The sum of a term along each row, with the terms and their slopes written out on the way."""
+
+    term: str
+    weighted: bool = False
+    writes_terms: bool = False
+    writes_slopes: bool = False
+    shared: bool = False  # Each slope is also divided by SHARE, the weight of its own mean.
+    moments: bool = False  # Also what an Accumulator needs. This implies `weighted`.
+
+    def __call__(self, rows: Rows) -> Outcome:
+        compute, padding = TERMS[self.term]
+        factor = rows.setting("factor")
+
+        def visit(at: Step) -> None:
+            value, slope = compute(rows, at)
+            weight = None
+            if self.weighted:
+                weight = at[WEIGHT]
+                weight = where((weight >= 0) & (weight < math.inf), weight, math.nan)
+                value = _times(weight, value)
+                at.add("weight", weight)
+            at.add("sum", value)
+            if self.moments:
+                assert weight is not None
+                at.add("count", weight.like(1), only=(weight > 0) & ~is_nan(value))
+                for key, term in spread(value * factor, weight, rows.setting("centre")).items():
+                    at.add(key, term)
+            if rows.precise:
+                return
+            if self.writes_terms:
+                at.write("terms", value * factor)
+            if self.writes_slopes:
+                assert slope is not None
+                slope = slope if weight is None else _times(weight, slope)
+                if self.shared:
+                    slope = where(at[SHARE] > 0, slope / at[SHARE], slope * 0)
+                scale = factor * rows.setting("scale")
+                at.write("slopes", where(is_nan(value), math.nan, slope * scale))
+
+        operands = padding | ({WEIGHT: 0.0} if self.weighted else {})
+        operands |= {SHARE: 1.0} if self.shared else {}
+        sums = dict(rows.sweep(Visit(operands, visit), wide=True))
+        value, weight = sums.pop("sum"), sums.pop("weight", None)
+        if weight is None:
+            weight = value.like(rows.classes)
+        if rows.precise or self.writes_terms:
+            good = ~is_nan(value)
+        else:
+            good = abs(value) + weight < math.inf
+        return Outcome(value, good, weight, tally=sums)

@@ -1,0 +1,1 @@
+"""The compiled loops and their cache. They name no loss."""

@@ -1,0 +1,138 @@
+"""The `@njit` kernel: it claims tasks from the board and walks their groups of rows.
+
+Tasks depend on the shape alone, and each has a tally of its own, so the number of threads changes
+no bit of a result.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from operator import add
+from typing import Any
+
+import numba
+
+from .._simd.control import Exit, Variable, block, loop, repeat, when
+from .._simd.entry import ARRAYS, over_arrays
+from .._simd.lanes import BOOL, F64, I64, Lanes, constant, iota, minimum, where
+from .._simd.memory import Address
+from .cache import calling, compiled
+from .frame import TALLY, Board, Plan, Slot, Spec, Status
+from .group import evaluate
+from .operands import Directions, Port
+from .segments import Replay
+
+Kernel = Callable[[tuple[Any, ...], int], int]
+body: Any = None  # See `calling`.
+
+
+def _kernel(arrays: tuple[Any, ...], budget: int) -> int:
+    """Take up to `budget` tasks without the GIL, or all of them with it if that is 0.
+
+    `arrays` holds the plan, the board and the operands. The result is a Status.
+    """
+    return body(arrays, budget)
+
+
+def dispatcher(spec: Spec, precise: bool) -> Any:
+    """Most data never needs the precise trace, so the kernel without it is compiled first."""
+    return compiled(
+        f"{spec} {precise}",
+        lambda: calling(
+            _kernel, over_arrays(partial(_trace, spec, precise), len(spec.operands) + 2)
+        ),
+        lambda function, cache: numba.njit(
+            (ARRAYS, numba.int64), cache=cache, no_cfunc_wrapper=True
+        )(function),
+    )
+
+
+def kernel(spec: Spec, precise: bool) -> Kernel:
+    (overload,) = dispatcher(spec, precise).overloads.values()
+    return overload.entry_point
+
+
+def _trace(spec: Spec, precise: bool, arrays: list[Address], budget: Lanes) -> Lanes:
+    plan, board, *starts = arrays
+    directions = Directions(spec, plan, board)
+    ports = {
+        operand.name: Port(directions, number, operand, starts[number])
+        for number, operand in enumerate(spec.operands)
+    }
+    segments = where(directions.posted(Board.MERGING) > 0, 1, directions[Plan.SEGMENTS])
+    share, groups = directions[Plan.GROUPS_PER_TASK], directions[Plan.GROUPS]
+    status, taken = Variable.of(constant(0, I64)), Variable.of(constant(0, I64))
+    with block() as end, repeat(lambda: constant(1, BOOL)):
+        with when((budget > 0) & (taken.get() >= budget)):
+            status.set(status.get() | Status.TASKS_LEFT)
+            end.leave()
+        taken.set(taken.get() + 1)
+        task = (board + Board.NEXT_TASK * 8).fetch_add(1)
+        batch = task // segments
+        end.leave_if(batch * share >= groups)
+        walk = _Task(directions, ports, status, None if precise else end)
+        with block() as abandoned:
+            walk.run(
+                batch * share, minimum((batch + 1) * share, groups), task % segments, abandoned
+            )
+            walk.report(board + (batch * len(TALLY) + len(Board)) * 8)
+    return status.get()
+
+
+class _Task:
+    def __init__(
+        self, directions: Directions, ports: dict[str, Port], status: Variable, give_up: Exit | None
+    ) -> None:
+        self._directions, self._ports = directions, ports
+        self._status, self._give_up = status, give_up
+        self._width = directions.spec.width
+        self._tally = {key: Variable.of(constant(0, F64, self._width)) for key in TALLY}
+        self._first_invalid = Variable.of(constant(math.inf, F64))
+
+    def run(self, first: Lanes, stop: Lanes, segment: Lanes, abandoned: Exit) -> None:
+        directions, group = self._directions, Variable.of(first)
+        per_run, size = directions[Plan.GROUPS_PER_RUN], directions[Plan.GROUP]
+        with repeat(lambda: group.get() < stop):
+            run = group.get() // per_run
+            number, *offsets = self._locate(run)
+            last = minimum(stop, (run + 1) * per_run)
+            with loop(group.get(), last) as current:
+                row = (current - run * per_run) * size
+                for port, offset in zip(self._ports.values(), offsets, strict=True):
+                    port.first_row = port.start + (offset + row * port[Slot.ROW_STRIDE])
+                count = minimum(size, directions[Plan.RUN] - row)
+                present = ((1 << count) - 1).unpacked(self._width)
+                replay = Replay(directions, current, segment, abandoned, self._status)
+                give_up = self._ask_for_precise if self._give_up else None
+                invalid = evaluate(directions, self._ports, replay, present, self._tally, give_up)
+                with when(invalid.any(), likely=False):
+                    self._note(invalid, number, row)
+            group.set(last)
+
+    def _ask_for_precise(self) -> None:
+        assert self._give_up
+        self._status.set(Status.NEEDS_PRECISE)
+        self._give_up.leave()
+
+    def _locate(self, run: Lanes) -> list[Lanes]:
+        """The number of a run's first row, and each operand's offset to it."""
+        directions, left = self._directions, Variable.of(run)
+        offsets = [Variable.of(constant(0, I64)) for _ in range(len(self._ports) + 1)]
+        with loop(0, directions[Plan.OUTER_AXES]) as axis:
+            length = directions.outer_axis(axis, 0)
+            for word, offset in enumerate(offsets, 1):
+                offset.set(offset.get() + left.get() % length * directions.outer_axis(axis, word))
+            left.set(left.get() // length)
+        return [offset.get() for offset in offsets]
+
+    def _note(self, invalid: Lanes, number: Lanes, row: Lanes) -> None:
+        lane = where(invalid, iota(I64, self._width), self._width).fold(minimum)
+        number = number + (row + lane) * self._directions[Plan.ROW_NUMBER_STRIDE]
+        self._first_invalid.set(minimum(number.to(F64), self._first_invalid.get()))
+        self._status.set(self._status.get() | Status.INVALID)
+
+    def report(self, record: Address) -> None:
+        for word, key in enumerate(TALLY):
+            found = key == "first invalid"
+            value = self._first_invalid.get() if found else self._tally[key].get().fold(add)
+            (record + word * 8).store(value)

@@ -1,0 +1,151 @@
+"""Vector exp and log, each beside the remainder of its series that divergences are made of.
+
+Relative errors, which tests/test_elementary.py enforces:
+
+    function                     float32   float64
+    exp                          6e-7      3e-16
+    log, log1p, log_quotient     3e-7      6e-16
+    the two remainders           3e-6      8e-15
+
+A remainder's bound is reached only just outside its series, near |x| = 0.3.
+"""
+
+import math
+from typing import NamedTuple
+
+from . import target
+from .coefficients import ATANH_TAIL, EXP_REMAINDER, EXP_TAIL, Polynomial
+from .lanes import F32, F64, Kind, Lanes, Number, fma, limits, maximum, size_of, where
+
+LN2 = math.log(2)
+# A short head, whose product with any exponent is exact, and the rest of ln 2.
+_LN2_SPLIT = {
+    F32: (0.693359375, -2.1219444005469057e-4),
+    F64: (0.6931471803691238, 1.9082149292705877e-10),
+}
+SERIES_REACH = LN2 / 2
+
+
+def evaluate(polynomial: Polynomial, x: Lanes) -> Lanes:
+    highest, *rest = polynomial[8 * size_of(x.kind)].coefficients
+    total = x.like(highest)
+    for coefficient in rest:
+        total = fma(total, x, coefficient)
+    return total
+
+
+def exp_floor(kind: Kind) -> float:
+    """Below this, exp would be subnormal."""
+    return math.ceil(limits(kind).minexp * LN2)
+
+
+def _reduce(x: Lanes, boost: int = 0, tight: bool = False) -> tuple[Lanes, Lanes]:
+    """(r, 2^(n + boost)) with x = n·ln 2 + r."""
+    info = limits(x.kind)
+    # Adding this rounds to an integer, and leaves the biased exponent in the low bits.
+    magic = 1.5 * 2.0**info.nmant + info.maxexp - 1 + boost
+    rounded = fma(x, 1 / LN2, magic)
+    n = rounded - magic
+    if x.kind == F32 and target.has_fma() and not tight:
+        r = fma(n, -LN2, x)
+    else:
+        head, rest = _LN2_SPLIT[x.kind]
+        r = fma(n, -rest, fma(n, -head, x))
+    return r, (rounded.bits() << info.nmant).view(x.kind)
+
+
+def exp_unguarded(x: Lanes, low: Lanes | None = None, boost: int = 0) -> Lanes:
+    """2^boost·exp(x + low), for a result that is a normal number. `low` is x's rounding error."""
+    r, scale = _reduce(x, boost, tight=low is not None)
+    if low is not None:
+        r = r + low
+    return fma(fma(evaluate(EXP_TAIL, r), r, 1), r, 1) * scale
+
+
+def exp(x: Lanes, low: Lanes | None = None) -> Lanes:
+    """exp(x + low) for x that cannot overflow. It is 0 below `exp_floor`, and NaN for NaN."""
+    return where(x < exp_floor(x.kind), 0, exp_unguarded(x, low))
+
+
+def series_remainder(x: Lanes) -> Lanes:
+    """exp(x) - 1 - x, for |x| up to SERIES_REACH."""
+    return evaluate(EXP_REMAINDER, x) * (x * x)
+
+
+def exp_and_remainder(x: Lanes) -> tuple[Lanes, Lanes]:
+    """exp(x) and exp(x) - 1 - x, for x that cannot overflow."""
+    r, scale = _reduce(maximum(exp_floor(x.kind), x))
+    tail = series_remainder(r)
+    # Near 0 the scale is 1 and r is x, so the second term is exactly 0.
+    return fma(scale, r + tail, scale), fma(scale, tail, fma(scale, r, scale - 1) - x)
+
+
+def _split(x: Lanes) -> tuple[Lanes, Lanes]:
+    """(m, e) with x = m·2^e and m in [√½, √2), for a normal positive x. e is an integer."""
+    places = limits(x.kind).nmant
+    exponent = (x.bits() - x.like(math.sqrt(0.5)).bits()) >> places
+    return (x.bits() - (exponent << places)).view(x.kind), exponent
+
+
+def _split_subnormal(x: Lanes) -> tuple[Lanes, Lanes]:
+    tiny = x < float(limits(x.kind).tiny)
+    mantissa, exponent = _split(x * where(tiny, x.like(2.0**60), 1))
+    return mantissa, where(tiny, exponent - 60, exponent)
+
+
+def _log_from(difference: Lanes, total: Lanes, exponent: Lanes) -> Lanes:
+    """log(a / b) + exponent·ln 2 from a - b and a + b, for a / b between 2/3 and 3/2."""
+    s = difference / total
+    square = s * s
+    series = fma(evaluate(ATANH_TAIL, square), square, 2)
+    return fma(s, series, exponent.to(s.kind) * LN2)
+
+
+def log_unguarded(x: Lanes, boost: int = 0) -> Lanes:
+    """log(x / 2^boost) for a normal positive x, and some finite number for any other."""
+    mantissa, exponent = _split(x)
+    return _log_from(mantissa - 1, mantissa + 1, exponent - boost)
+
+
+def log(x: Lanes) -> Lanes:
+    """log(x) for a finite positive x, subnormals included, and some finite number for any other."""
+    mantissa, exponent = _split_subnormal(x)
+    return _log_from(mantissa - 1, mantissa + 1, exponent)
+
+
+def log1p(x: Lanes) -> Lanes:
+    """log(1 + x) for a finite x above -1."""
+    mantissa, exponent = _split(x + 1)
+    return _log_from(where(exponent.equals(0), x, mantissa - 1), mantissa + 1, exponent)
+
+
+def log_quotient(a: Lanes, b: Lanes) -> Lanes:
+    """log(a / b) for finite positive numbers, whether nearly equal or too far apart to divide."""
+    (top, top_exponent), (bottom, bottom_exponent) = _split_subnormal(a), _split_subnormal(b)
+    bottom, steps = _bring_near(bottom, top)
+    exponent = top_exponent - bottom_exponent + (steps >> limits(a.kind).nmant)
+    return _log_from(top - bottom, top + bottom, exponent)
+
+
+def _bring_near(x: Lanes, goal: Lanes) -> tuple[Lanes, Lanes]:
+    """x times the power of two that takes it nearest `goal`, and the step in its bits."""
+    unit = 2 ** limits(x.kind).nmant
+    steps = (goal.bits() - x.bits() + unit // 2) & -unit
+    return (x.bits() + steps).view(x.kind), steps
+
+
+class Ratio(NamedTuple):
+    log: Lanes  # log(q / p)
+    remainder: Lanes  # q - p - p·log(q / p), which is never negative
+
+
+def log_ratio(p: Lanes, q: Lanes, difference: Number | None = None) -> Ratio:
+    """Compare normal positive numbers. `difference` is q - p, if it is known better than they."""
+    near_p, steps = _bring_near(p, q)
+    close = steps.equals(0)
+    gap = q - near_p if difference is None else where(close, difference, q - near_p)
+    s = gap / (q + near_p)
+    square = s * s
+    tail = evaluate(ATANH_TAIL, square) * square
+    logarithm = fma(s, tail + 2, steps.to(p.kind) * (LN2 / 2 ** limits(p.kind).nmant))
+    return Ratio(logarithm, where(close, s * fma(-p, tail, gap), fma(-p, logarithm, q - p)))

@@ -1,0 +1,34 @@
+"""What the CPU that Numba compiles for can do."""
+
+from functools import cache
+
+from numba.core.registry import cpu_target
+
+
+@cache
+def identity() -> tuple[str, str, str]:
+    """The target's triple, CPU name and feature list."""
+    triple, name, features = cpu_target.target_context.codegen().magic_tuple()
+    return triple, name, features
+
+
+def _has(feature: str) -> bool:
+    return f"+{feature}" in identity()[2].split(",")
+
+
+def _is_arm() -> bool:
+    return identity()[0].startswith(("aarch64", "arm64"))
+
+
+def has_fma() -> bool:
+    return _has("fma") or _is_arm()
+
+
+def widens_float16() -> bool:
+    """Elsewhere LLVM calls a helper that Numba does not link, and the process crashes."""
+    return _has("f16c") or _is_arm()
+
+
+def vector_bytes() -> int:
+    """Two registers or more: their independent chains hide each instruction's latency."""
+    return 128 if _has("avx512f") else 64

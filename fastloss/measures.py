@@ -1,0 +1,188 @@
+"""Measures of discrete distributions."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ._engine.arrays import is_lazy
+from ._engine.class_weights import check_class_weight
+from ._engine.compute import compute
+from ._engine.distributions import OPTIONS, pose
+from ._engine.options import Errors, Reduction
+from ._engine.problem import Loss
+
+_WEIGHT = ("sample_weight",)
+_ENTROPY = Loss("entropy", ("p",), _WEIGHT, OPTIONS, partial(pose, "entropy"))
+_KL = Loss("kl_divergence", ("p", "q"), _WEIGHT, OPTIONS, partial(pose, "kl"))
+_JS = Loss("js_divergence", ("p", "q"), _WEIGHT, OPTIONS, partial(pose, "js"))
+_CROSS_ENTROPY = Loss(
+    "cross_entropy",
+    ("p", "q"),
+    ("sample_weight", "class_weight"),
+    (*OPTIONS, "ignore_index", "label_smoothing", "moderate_weights"),
+    partial(pose, "cross_entropy"),
+    adapt=check_class_weight,
+)
+
+
+def entropy(
+    p: Any,
+    *,
+    axis: int = -1,
+    base: float | None = None,
+    normalize: bool | None = None,
+    reduction: Reduction = "none",
+    sample_weight: Any = None,
+    errors: Errors = "raise",
+    keepdims: bool = False,
+    out: Any = None,
+) -> Any:
+    """Entropy, ``H(p) = -Σ p·log p``, of each distribution along `axis`. ``0·log 0`` is 0.
+
+    Args:
+        p: Probabilities (floats), counts (integers or booleans) or `Logits`.
+        axis: The class axis. The other axes hold the samples.
+        base: Of the logarithm. The default gives nats, and 2 gives bits.
+        normalize: None divides each row by its sum, which for floats must be within 1% of 1.
+            True accepts any positive sum. False uses the numbers as they are.
+        reduction: "none" for a value a sample, or their "sum" or "mean" as a float64.
+        sample_weight: Multiplies each sample's value. The mean divides by the sum of the weights.
+            A sample of weight 0 may hold anything.
+        errors: "raise" a ValueError for an invalid sample, or make its value "nan".
+        keepdims: Keep the axes that are summed over, with length 1.
+        out: A float array of the result's shape, to receive it.
+
+    >>> import fastloss as fl
+    >>> fl.entropy([[0.5, 0.5], [1.0, 0.0]], base=2)
+    array([1., 0.])
+    """
+    options = axis, base, normalize, reduction, errors, keepdims
+    return compute(_ENTROPY, (p, sample_weight), options, out)
+
+
+def cross_entropy(
+    p: Any,
+    q: Any,
+    *,
+    axis: int = -1,
+    base: float | None = None,
+    normalize: bool | None = None,
+    reduction: Reduction = "none",
+    sample_weight: Any = None,
+    errors: Errors = "raise",
+    keepdims: bool = False,
+    out: Any = None,
+    ignore_index: int | None = None,
+    class_weight: Any = None,
+    label_smoothing: float = 0.0,
+) -> Any:
+    """Cross-entropy, ``H(p, q) = -Σ p·log q``. It is inf where p has mass and q has none.
+
+    Args:
+        p: The truth: a distribution, or class labels with one dimension fewer than q.
+        q: The prediction: probabilities, counts or `Logits`.
+        ignore_index: Rows with this label give 0, do not count in the mean, and may hold anything.
+        class_weight: Multiplies each class's term. A row weighs ``Σ class_weight·p`` in the mean.
+        label_smoothing: The share of the uniform distribution to mix into p.
+
+    The other options are those of `entropy`.
+
+    >>> import fastloss as fl
+    >>> fl.cross_entropy([1, -100], fl.Logits([[0, 0], [3, 1]]), ignore_index=-100, base=2)
+    array([1., 0.])
+    """
+    options = (
+        axis,
+        base,
+        normalize,
+        reduction,
+        errors,
+        keepdims,
+        ignore_index,
+        label_smoothing,
+        None,
+    )
+    return compute(_CROSS_ENTROPY, (p, q, sample_weight, class_weight), options, out)
+
+
+def kl_divergence(
+    p: Any,
+    q: Any,
+    *,
+    axis: int = -1,
+    base: float | None = None,
+    normalize: bool | None = None,
+    reduction: Reduction = "none",
+    sample_weight: Any = None,
+    errors: Errors = "raise",
+    keepdims: bool = False,
+    out: Any = None,
+) -> Any:
+    """Kullback-Leibler divergence, ``KL(p‖q) = Σ p·log(p / q)``, with the truth p first.
+
+    It is inf where p has mass and q has none. The options are those of `entropy`.
+
+    >>> import fastloss as fl
+    >>> print(fl.kl_divergence([1.0, 0.0], [0.25, 0.75], base=2))
+    2.0
+    """
+    options = axis, base, normalize, reduction, errors, keepdims
+    return compute(_KL, (p, q, sample_weight), options, out)
+
+
+def js_divergence(
+    p: Any,
+    q: Any,
+    *,
+    axis: int = -1,
+    base: float | None = None,
+    normalize: bool | None = None,
+    reduction: Reduction = "none",
+    sample_weight: Any = None,
+    errors: Errors = "raise",
+    keepdims: bool = False,
+    out: Any = None,
+) -> Any:
+    """Jensen-Shannon divergence, ``(KL(p‖m) + KL(q‖m)) / 2`` with ``m = (p + q) / 2``.
+
+    SciPy's Jensen-Shannon distance is its square root. The options are those of `entropy`.
+
+    >>> import fastloss as fl
+    >>> print(fl.js_divergence([1.0, 0.0], [0.0, 1.0], base=2).round(12))
+    1.0
+    """
+    options = axis, base, normalize, reduction, errors, keepdims
+    return compute(_JS, (p, q, sample_weight), options, out)
+
+
+def perplexity(
+    p: Any,
+    q: Any,
+    *,
+    axis: int = -1,
+    normalize: bool | None = None,
+    sample_weight: Any = None,
+    errors: Errors = "raise",
+    ignore_index: int | None = None,
+    class_weight: Any = None,
+    label_smoothing: float = 0.0,
+) -> Any:
+    """The exponential of the mean `cross_entropy`, as a float64, with that function's options.
+
+    >>> import fastloss as fl
+    >>> print(fl.perplexity([0, 3], fl.Logits([[0.0] * 4] * 2)).round(12))
+    4.0
+    """
+    options = axis, None, normalize, "mean", errors, False, ignore_index, label_smoothing, None
+    mean = compute(_CROSS_ENTROPY, (p, q, sample_weight, class_weight), options)
+    return mean.map_blocks(exponential, dtype=float) if is_lazy(mean) else exponential(mean)
+
+
+def exponential(x: float) -> np.float64:
+    """exp, which overflows to inf without a warning."""
+    try:
+        return np.float64(math.exp(x))
+    except OverflowError:
+        return np.float64(math.inf)
