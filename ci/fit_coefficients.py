@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 
 class Fit(NamedTuple):
-    error: float  # The largest relative error that the rounded coefficients cause.
+    error: float  # The largest error that the rounded coefficients cause.
     coefficients: tuple[float, ...]
 
 
@@ -51,7 +51,7 @@ FITS = {
         exp_tail,
         lambda r: r**2 / mp.exp(r),
         (-0.35, 0.35),
-        {32: 3, 64: 9},
+        {32: 3, 64: 7},
     ),
     "EXP_REMAINDER": (
         "The same, where the error is that of exp(r) - 1 - r.",
@@ -65,6 +65,13 @@ FITS = {
         atanh_tail,
         lambda square: mp.sqrt(square) / 2,
         (0, 0.04),
+        {32: 2, 64: 6},
+    ),
+    "LOG2_SERIES": (
+        "log₂((1 + s) / (1 - s)) = s·P(s²) for |s| ≤ 0.172. The error is absolute.",
+        lambda square: (2 + square * atanh_tail(square)) / mp.ln2,
+        mp.sqrt,
+        (0, 0.0295),
         {32: 2, 64: 6},
     ),
 }

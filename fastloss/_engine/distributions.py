@@ -170,8 +170,8 @@ def _forms(
     settings = {}
     for name, side in sides.items():
         if side.temperature is None:
-            forms[name] = "raw" if normalize is False else "weights"
             checked = normalize is None and is_float(side.dtype)
+            forms[name] = "raw" if normalize is False else "probabilities" if checked else "weights"
             settings[f"{name} tolerance"] = _SUM_TOLERANCE if checked else math.inf
         else:
             forms[name] = "logits" if side.temperature == 1 else "tempered"

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from .._kernels.frame import BLOCK, Plan
 
-_ALONG_FROM = 160  # Classes from which a contiguous row fills vectors better than many rows do.
+_ALONG_FROM = 192  # Classes from which a contiguous row fills vectors better than many rows do.
 _ALONG_BLOCK = 64  # Vectors. Two operands' blocks stay in the first-level cache.
 _CACHED = 2**16  # Elements of a group, which a second sweep should find in the second-level cache.
-_PREFETCH_BYTES = 4096
+_PREFETCH_BYTES = 8192
 _LEAST_TASK, _MOST_TASK, _WANTED_TASKS, _MOST_TASKS = 2**16, 2**22, 128, 4096
 _FEW_GROUPS = 16
 
@@ -68,7 +68,7 @@ class Walk:
         group = max(1, min(width, _CACHED // length)) if self.along else width
         groups_per_run = _ceil(rows, group)
         self.groups = groups_per_run * math.prod(axis.length for axis in self.outer)
-        self.block = _ALONG_BLOCK * width if self.along else BLOCK
+        self.block = _ALONG_BLOCK * min(width, 32) if self.along else BLOCK
         group_size = min(group, rows) * length
         self.size = length * math.prod(axis.length for axis in batch)
         self.task_size = min(max(_LEAST_TASK, self.size // _WANTED_TASKS), _MOST_TASK)
@@ -100,7 +100,7 @@ class Walk:
         class_stride, row_stride = self.classes.strides[operand], self.run.strides[operand]
         step = class_stride * (width if self.along else 1)
         if length > self.block:
-            return self.block * class_stride, step
+            return self.block * class_stride * (1 + self.along), step
         if self.along:
             return _ceil(_PREFETCH_BYTES, abs(length * class_stride) or 1) * row_stride, step
         tile = abs(width * length * min(row_stride, class_stride, key=abs))

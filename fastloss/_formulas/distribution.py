@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from .._simd.elementary import log1p
-from .._simd.lanes import F32, Lanes, limits, maximum, where
-from .forms import AnyWeights, Form, Logits, Raw, Weights, everywhere
+from .._simd.elementary import log, log1p
+from .._simd.lanes import F32, Lanes, limits, where
+from .forms import AnyWeights, Form, Logits, Raw, everywhere
 from .interface import Named, Part, Step, peak_key
 
 
@@ -28,8 +28,7 @@ class Distribution:
     def log_total(self) -> Lanes:
         if isinstance(self.form, Raw):
             return self.total.like(0)
-        assert self.others is not None
-        return log1p(self.others)
+        return log(self.total) if self.others is None else log1p(self.others)
 
     def log_probability(self, x: Lanes) -> Lanes:
         return where(self.form.present(x), self.form.log_mass(x, self.peak), -math.inf) - (
@@ -72,25 +71,28 @@ def is_sound(form: Form, peak: Lanes, total: Lanes, least: Lanes | None) -> Lane
 class Mass(Part):
     """The total mass of a row, weighed by the `measure` operand if there is one.
 
-    With `split`, the peak is summed apart from the rest, so that a confident row keeps its digits.
+    With `split`, the mass below the peak is also summed, so that a confident row keeps its digits.
     """
 
     def __init__(self, form: Form, split: bool = False, measure: str | None = None) -> None:
         self.form, self._measure = form, measure
         self._split = split and not isinstance(form, Raw)
         self.reads = {form.name: form.absent} | ({measure: 0} if measure else {})
-        self.peaks = {form.name: form.floor} if self._split or form.needs_peak else {}
-        self._top, self._rest, self._least = (f"{form.name} {n}" for n in ("top", "rest", "least"))
+        tracked = form.needs_peak or (self._split and form.tracks_peak)
+        self.peaks = {form.name: form.floor} if tracked else {}
+        self._total, self._rest, self._least = (
+            f"{form.name} {key}" for key in ("total", "rest", "least")
+        )
 
     def peak_at(self, at: Step) -> Lanes:
         return at.peak(self.form.name) if self.peaks else at[self.form.name].like(1)
 
     def visit(self, at: Step) -> None:
         form, x, peak = self.form, at[self.form.name], self.peak_at(at)
-        weight = at[self._measure] if self._measure else None
+        mass = form.mass(x, peak)
+        at.add(self._total, mass, at[self._measure] if self._measure else None)
         if self._split:
-            at.add(self._top, form.unit(peak), weight, only=x.equals(peak))
-        at.add(self._rest, form.mass(x, peak), weight, ~x.equals(peak) if self._split else None)
+            at.add(self._rest, mass, only=~form.is_top(x, peak))
         if isinstance(form, Raw) and form.rows.precise:
             # A sum of valid numbers may overflow here, so it cannot vouch for them.
             at.least(self._least, where(x < math.inf, x, -1))
@@ -98,18 +100,19 @@ class Mass(Part):
             at.least(self._least, x)
 
     def total(self, sums: Named) -> Lanes:
-        return sums[self._rest] + sums[self._top] if self._split else sums[self._rest]
+        return sums[self._total]
+
+    def rest(self, sums: Named) -> Lanes:
+        return sums[self._rest]
 
     def rebase(self, sums: Named, old: Named, new: Named) -> Named:
         if not self.peaks:
             return {}
         before, after = old[self.form.name], new[self.form.name]
-        rose = after > before
-        # Multiplied, not selected, so that a NaN is not lost with a mass that vanishes.
-        total = self.total(sums)
-        rest = where(rose, self.form.rescale(total, before, after) + total * 0, sums[self._rest])
-        top = {self._top: where(rose, 0, sums[self._top])} if self._split else {}
-        return {self._rest: rest} | top
+        # Adding 0·total keeps a NaN that would otherwise vanish with the mass.
+        total = self.form.rescale(self.total(sums), before, after) + self.total(sums) * 0
+        rest = {self._rest: where(after > before, total, sums[self._rest])} if self._split else {}
+        return {self._total: total} | rest
 
     def result(self, sums: Named) -> Distribution:
         form, total = self.form, self.total(sums)
@@ -117,11 +120,15 @@ class Mass(Part):
         good = is_sound(form, peak, total, sums.get(self._least))
         if not self._split:
             return Distribution(form, peak, total, good)
+        if not form.tracks_peak:
+            rest = sums[self._rest]
+            dominated = total - rest > 0.3
+            peak = where(dominated, total - rest, total)
+            return Distribution(form, peak, total, good, where(dominated, rest / peak, 0))
         unit = form.unit(peak)
-        others = (sums[self._top] - unit) + sums[self._rest]
-        if isinstance(form, Weights):
-            others = others / unit
-        return Distribution(form, peak, total, good, maximum(-1 + 2.0**-53, others))
+        # The rest leaves out every class at the peak, so it serves only where there is just one.
+        others = where(total < unit * 1.5, sums[self._rest], total - unit)
+        return Distribution(form, peak, total, good, others / unit)
 
 
 class Reach:

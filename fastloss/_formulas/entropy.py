@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from .._simd.elementary import exp_floor, log2_of_product
 from .._simd.lanes import Lanes, maximum, where
 from .distribution import Distribution, Mass, Reach, survives_underflow
 from .forms import Form, FormName, Logits, Raw, everywhere, make_form
@@ -18,7 +19,10 @@ class Surprise(Part):
     def __init__(self, p: Mass, q: Mass, weighted: bool = False) -> None:
         self._p, self._q, self._weighted = p, q, weighted
         self._reach = None if p is q else Reach(p.form, q.form)
-        self._sum, self._weight = (f"{p.form.name}·{n}" for n in (f"log {q.form.name}", "weight"))
+        self._sum, self._weight, self._below = (
+            f"{p.form.name}·{key}" for key in (f"log {q.form.name}", "weight", "below the top")
+        )
+        self._splits = not q.form.tracks_peak and p is not q
         self.reads = {CLASS_WEIGHT: 0} if weighted else {}
 
     def visit(self, at: Step) -> None:
@@ -27,8 +31,12 @@ class Surprise(Part):
         if self._weighted:
             mass = mass * at[CLASS_WEIGHT]
             at.add(self._weight, mass)
-        logarithm = q.log_mass(at[q.name], self._q.peak_at(at))
-        at.add(self._sum, mass, logarithm, only=mass > 0 if isinstance(q, Logits) else None)
+        score, masks = q.score(at[q.name], self._q.peak_at(at)), isinstance(q, Logits)
+        if masks and p is q:  # exp has this clamp already, and the mass is 0 where it acts.
+            score, masks = maximum(exp_floor(score.kind), score), False
+        at.add(self._sum, mass, score, only=mass > 0 if masks else None)
+        if self._splits:
+            at.add(self._below, mass, only=~q.is_top(at[q.name], self._q.peak_at(at)))
         if self._reach:
             self._reach.visit(at, at[CLASS_WEIGHT] > 0 if self._weighted else None)
 
@@ -37,9 +45,10 @@ class Surprise(Part):
 
     def rebase(self, sums: Named, old: Named, new: Named) -> Named:
         p, q, weight = self._p.form, self._q.form, self.weight(sums)
-        moved = {self._sum: sums[self._sum]} | ({self._weight: weight} if self._weighted else {})
+        kept = {self._sum: True, self._weight: self._weighted, self._below: self._splits}
+        moved = {key: sums[key] for key in kept if kept[key]}
         if self._q.peaks:
-            drop = q.log_mass(old[q.name], new[q.name])
+            drop = q.score(old[q.name], new[q.name])
             moved[self._sum] += where(weight > 0, weight * drop, 0)
         if self._p.peaks:
             return {key: p.rescale(value, old[p.name], new[p.name]) for key, value in moved.items()}
@@ -47,7 +56,11 @@ class Surprise(Part):
 
     def result(self, sums: Named, p: Distribution, q: Distribution) -> tuple[Lanes, Lanes]:
         """The cross-entropy, and where it is good."""
-        value, good = 0 - sums[self._sum], p.good & q.good
+        scores, good = sums[self._sum], p.good & q.good
+        if not q.form.tracks_peak:
+            below = sums[self._below] if self._splits else self._q.rest(sums)
+            scores = scores - below * log2_of_product(q.peak, q.peak.like(1), 0)
+        value = 0 - scores * q.form.score_unit
         if not isinstance(q.form, Raw):
             value = maximum(0, p.share(value + self.weight(sums) * q.log_total))
         else:
@@ -201,7 +214,7 @@ class LabelCrossEntropy(Labelled):
             # At the peak, the probability minus 1 would cancel.
             exact = -weight * q.others / (q.others + 1)
             exact = q.form.cooled(exact) if isinstance(q.form, Logits) else exact / q.peak
-            return where(hit, where(chosen.equals(q.peak), exact, plain), plain)
+            return where(hit, where(q.form.is_top(chosen, q.peak), exact, plain), plain)
 
         outcome.slope, outcome.reads = slope, reads(q.form) | _class_weight(self.smoothed)
         return outcome

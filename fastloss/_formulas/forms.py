@@ -6,12 +6,12 @@ Both are relative to the row's peak, so nothing overflows and the peak's own log
 import math
 from typing import Literal, NamedTuple, TypeAlias
 
-from .._simd.elementary import exp, exp_floor, exp_unguarded, log, log_quotient, log_unguarded
+from .._simd.elementary import LN2, exp, exp_floor, exp_unguarded, log, log2_of_product, log_quotient
 from .._simd.exact import cancelling_fma, exact_difference
 from .._simd.lanes import F32, Kind, Lanes, constant, fma, limits, maximum, where
 from .interface import Rows
 
-FormName: TypeAlias = Literal["weights", "raw", "logits", "tempered"]
+FormName: TypeAlias = Literal["probabilities", "weights", "raw", "logits", "tempered"]
 
 
 def boost(kind: Kind) -> int:
@@ -34,12 +34,17 @@ class Form:
     absent = 0.0  # The stored value of a class without mass.
     floor = 0.0  # The least value that serves as a peak.
     needs_peak = False
+    score_unit = 1.0
+    tracks_peak = True  # Whether a sweep that splits off the peak must first find it.
 
     def __init__(self, rows: Rows, name: str) -> None:
         self.rows, self.name = rows, name
 
     def present(self, x: Lanes) -> Lanes:
         return x > self.absent
+
+    def is_top(self, x: Lanes, peak: Lanes) -> Lanes:
+        return x.equals(peak)
 
     def mass(self, x: Lanes, peak: Lanes) -> Lanes:
         return x
@@ -59,6 +64,10 @@ class Form:
         """Meaningless for an absent class."""
         raise NotImplementedError
 
+    def score(self, x: Lanes, peak: Lanes) -> Lanes:
+        """`log_mass` over `score_unit`, which can be multiplied in after the sum."""
+        return self.log_mass(x, peak)
+
     def lifted(self, x: Lanes, peak: Lanes) -> Lifted:
         """The mass, with the peak at 2^boost, as a normal number with a small relative error."""
         return Lifted(lift(x, 1 / peak))
@@ -74,6 +83,8 @@ class Raw(Form):
 class Weights(Form):
     """Probabilities or counts, of a moderate size, to be divided by their sum."""
 
+    score_unit = LN2
+
     def __init__(self, rows: Rows, name: str) -> None:
         super().__init__(rows, name)
         self.floor = 2.0 ** -boost(rows.real)
@@ -82,8 +93,22 @@ class Weights(Form):
         return peak
 
     def log_mass(self, x: Lanes, peak: Lanes) -> Lanes:
-        power = boost(x.kind)
-        return where(x.equals(peak), 0, log_unguarded(x * (2.0**power / peak), power))
+        return self.score(x, peak) * self.score_unit
+
+    def score(self, x: Lanes, peak: Lanes) -> Lanes:
+        return where(self.is_top(x, peak), 0, log2_of_product(x, 1 / peak, boost(x.kind)))
+
+
+class Probabilities(Weights):
+    """Weights that must sum to about 1, so that one comparison finds a dominant class.
+
+    A sweep takes logarithms relative to 1. The peak is then that class's mass, or else the total.
+    """
+
+    tracks_peak = False
+
+    def is_top(self, x: Lanes, peak: Lanes) -> Lanes:
+        return x > 0.6
 
 
 class AnyWeights(Form):
@@ -124,7 +149,7 @@ class Logits(Form):
         high, low = self._exponent(*exact_difference(x, peak))
         assert low is not None
         power = boost(x.kind)
-        floor = exp_floor(x.kind) - math.floor(power * math.log(2))
+        floor = exp_floor(x.kind) + (2 - power) * LN2
         held = maximum(floor, high)
         return Lifted(exp_unguarded(held, where(high > floor, low, 0), power), high - held)
 
@@ -143,9 +168,11 @@ class Logits(Form):
 def make_form(rows: Rows, name: str, form: FormName) -> Form:
     if form == "raw":
         return Raw(rows, name)
-    if form == "weights":
-        return AnyWeights(rows, name) if rows.precise else Weights(rows, name)
-    return Logits(rows, name, tempered=form == "tempered")
+    if form in ("logits", "tempered"):
+        return Logits(rows, name, tempered=form == "tempered")
+    if rows.precise:
+        return AnyWeights(rows, name)
+    return Weights(rows, name) if form == "weights" else Probabilities(rows, name)
 
 
 def everywhere(rows: Rows, number: float) -> Lanes:

@@ -45,7 +45,7 @@ class JS(Formula):
         if not rows.precise:
             good &= value < math.inf
             if not pair.exact:
-                good &= value.intrinsic("sqrt") * 0.5 <= error_budget(value)
+                good &= value.intrinsic("sqrt") * 0.7 <= error_budget(value)
 
         def slope(at: Step) -> Lanes:
             u, v, difference = pair.masses(at)

@@ -25,7 +25,7 @@ MEASURE = "measure"
 
 def error_budget(value: Lanes) -> Lanes:
     """How large the terms that cancel into a divergence may be, for it to keep its accuracy."""
-    return fma(value, 16, 1e-8) if value.kind == F32 else fma(value, 400, 4e-4)
+    return fma(value, 22, 2e-8) if value.kind == F32 else fma(value, 400, 4e-4)
 
 
 def logit_gap(p: Logits, z: Lanes, w: Lanes, z_peak: Lanes, w_peak: Lanes) -> Lanes:
@@ -60,12 +60,15 @@ class _Terms(Part):
         if not self.peaks:
             return {}
         p_drop, q_drop = (f.log_mass(old[f.name], new[f.name]) for f in (self.p, self.q))
-        alpha, beta, delta = exp(p_drop), exp(q_drop), q_drop - p_drop
+        # The two factors do not cancel each other's errors, so they take the better exp.
+        alpha, beta = (exp(drop, low=drop.like(0)) for drop in (p_drop, q_drop))
+        delta = q_drop - p_drop
         u, v = sums["U"] * alpha, sums["V"] * beta
         m, g = where(alpha > 0, sums["M"] * alpha, 0), where(beta > 0, sums["G"] * beta, 0)
         moved = m + where(u > 0, u * delta, 0)
         near, remainder = abs(delta) < 1, exp_and_remainder(delta)[1]
         new_g = where(near, g + m * (delta + remainder) + u * remainder, v - u - moved)
+        # How much the rounding errors of the sums are magnified, to first order.
         size = where(near, g, v + u)
         slack = sums["slack"] * beta + maximum(size - new_g, 0)
         return {"U": u, "V": v, "M": moved, "G": new_g, "slack": slack}
@@ -100,11 +103,13 @@ class _Terms(Part):
         near = abs(quotient - 1.25) < 0.75
         ratio = log_ratio(t.like(1), where(near, t + 1, quotient), where(near, t, quotient - 1))
         value = where(near, g - ratio.remainder, ratio.log - m)
-        size = where(near, g, 1 + abs(m) * 0.5)
+        # How much the rounding errors of the sums are magnified, to first order.
+        size = where(near, g + abs(t * m), fma(abs(m), 0.7, 1.4) * quotient)
         if self.peaks:
-            size = size + sums["slack"] * share / maximum(quotient, 1)
+            size = fma(sums["slack"] * share, 2, size)
+        size = size / quotient
         if not self.exact_gap:
-            size = size + minimum(g, 1).intrinsic("sqrt") * 0.3
+            size = size + minimum(g, 1).intrinsic("sqrt") * 0.5
         return maximum(0, value), (size <= error_budget(value)) & (value < math.inf)
 
 
@@ -166,7 +171,7 @@ class _RatioTerms(_Terms):
 
 def _precise(rows: Rows, p_form: Form, q_form: Form, measured: bool, *parts: Part) -> Divergence:
     """Normalise first, then sum in a second sweep."""
-    masses = [Mass(form, True, MEASURE if measured else None) for form in (p_form, q_form)]
+    masses = [Mass(form, not measured, MEASURE if measured else None) for form in (p_form, q_form)]
     reach = Reach(p_form, q_form)
     sums = rows.sweep(*masses, Visit({}, reach.visit), *parts)
     p, q = (mass.result(sums) for mass in masses)

@@ -12,7 +12,7 @@ from .._formulas.interface import SPREAD, Formula
 from .._simd import target
 from .._simd.lanes import F32, F64, Kind, size_of
 
-BLOCK = 128  # The most vectors that are staged, and measured against one peak, at a time.
+BLOCK = 256  # The most vectors that are staged, and measured against one peak, at a time.
 MOST_SWEEPS = 6
 MOST_SUMS = 24
 
@@ -101,4 +101,7 @@ class Spec:
 
     @property
     def width(self) -> int:
-        return target.vector_bytes() // size_of(self.real)
+        """Lanes in a vector. It spans registers, whose separate chains hide each other's latency."""
+        streams = sum(operand.per_class and not operand.written for operand in self.operands)
+        registers = 4 if streams == 1 else 2
+        return max(8, registers * target.register_bytes() // size_of(self.real))

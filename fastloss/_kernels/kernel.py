@@ -14,7 +14,7 @@ import numba
 
 from .._simd.control import Exit, Variable, block, loop, repeat, when
 from .._simd.entry import ARRAYS, over_arrays
-from .._simd.lanes import BOOL, F64, I64, Lanes, constant, iota, minimum, where
+from .._simd.lanes import BOOL, F64, I8, I64, Lanes, constant, iota, minimum, where
 from .._simd.memory import Address
 from .cache import calling, compiled
 from .frame import TALLY, Board, Plan, Slot, Spec, Status
@@ -86,7 +86,7 @@ class _Task:
         self._directions, self._ports = directions, ports
         self._status, self._give_up = status, give_up
         self._width = directions.spec.width
-        self._tally = {key: Variable.of(constant(0, F64, self._width)) for key in TALLY}
+        self._tally = {key: Variable.of(constant(0, F64, self._width)).evict() for key in TALLY}
         self._first_invalid = Variable.of(constant(math.inf, F64))
 
     def run(self, first: Lanes, stop: Lanes, segment: Lanes, abandoned: Exit) -> None:
@@ -101,7 +101,7 @@ class _Task:
                 for port, offset in zip(self._ports.values(), offsets, strict=True):
                     port.first_row = port.start + (offset + row * port[Slot.ROW_STRIDE])
                 count = minimum(size, directions[Plan.RUN] - row)
-                present = ((1 << count) - 1).unpacked(self._width)
+                present = iota(I8, self._width) < count
                 replay = Replay(directions, current, segment, abandoned, self._status)
                 give_up = self._ask_for_precise if self._give_up else None
                 invalid = evaluate(directions, self._ports, replay, present, self._tally, give_up)

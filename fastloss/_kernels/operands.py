@@ -1,6 +1,7 @@
 """A kernel's view of its plan, and of each operand at the current group of rows."""
 
-from .._simd.control import when
+from .._simd import target
+from .._simd.control import block, when
 from .._simd.lanes import F64, I64, Kind, Lanes, constant, size_of, where
 from .._simd.memory import CACHE_LINE, Address
 from .frame import BLOCK, SETTINGS, Board, Operand, Plan, Slot, Spec
@@ -103,9 +104,17 @@ class Window:
         """Fill the buffer, or empty it, with the vectors that are not used in place."""
         port, skipped = self._port, self._in_place
         steps = self._whole - skipped
-        with when((steps | self._masks[1]) > 0):
-            memory = self._memory + skipped * self._strides[1]
-            buffer = port.buffer + skipped * port.vector_bytes
+        memory = self._memory + skipped * self._strides[1]
+        buffer = port.buffer + skipped * port.vector_bytes
+        with when((steps | self._masks[1]) > 0), block() as end:
+            if target.has_masked_moves():
+                with when(port[Slot.DIRECT] > 0):
+                    tail = self._masks[1].unpacked(port.width)
+                    if port.operand.written:
+                        memory.store_masked(buffer.load(port.kind, port.width), tail)
+                    else:
+                        buffer.store(where(tail, memory.load_masked(port.kind, tail), padding))
+                    end.leave()
             port.transfer(memory, buffer, *self._strides, steps, *self._masks, padding=padding)
 
     def vector(self, step: Lanes) -> Address:

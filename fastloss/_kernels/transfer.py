@@ -9,9 +9,10 @@ from typing import Any
 
 import numba
 
+from .._simd import target
 from .._simd.control import Exit, Variable, block, loop, when
 from .._simd.entry import arithmetic
-from .._simd.lanes import F64, I64, Kind, Lanes, constant, iota, size_of, where
+from .._simd.lanes import F64, I64, Kind, Lanes, constant, iota, minimum, size_of, where
 from .._simd.memory import Address
 from .._simd.storage import Storage
 from .cache import calling, compiled
@@ -140,18 +141,23 @@ class _Mover:
         self._memory, self._buffer = memory, buffer
         self._lane_stride, self._step_stride = lane_stride, step_stride
 
-    def memory(self, step: Lanes | int, lane: int = 0) -> Address:
+    def memory(self, step: Lanes | int, lane: Lanes | int = 0) -> Address:
         return self._memory + self._lane_stride * lane + self._step_stride * step
 
-    def buffer(self, step: Lanes | int) -> Address:
-        return self._buffer + step * self.width * size_of(self.real)
+    def buffer(self, step: Lanes | int, lane: Lanes | int = 0) -> Address:
+        return self._buffer + (step * self.width + lane) * size_of(self.real)
 
     def strips(self, steps: Lanes) -> None:
         """Rows that lie along the steps. The last strip overlaps, so that none passes the end."""
-        with loop(0, steps, _STRIP) as start:
-            self.strip(where(start + _STRIP > steps, steps - _STRIP, start))
+        # A few rows at a time, because many with one stride evict each other from the cache.
+        height = min(self.width, max(4, target.register_bytes() // size_of(self.real)))
+        with loop(0, self.width, height) as first, loop(0, steps, _STRIP) as start:
+            step = minimum(start, steps - _STRIP)
+            corner = self._memory + self._lane_stride * first + step * self.storage.size
+            rows = [corner + self._lane_stride * row for row in range(height)]
+            self.strip(rows, [self.buffer(step + offset, first) for offset in range(_STRIP)])
 
-    def strip(self, step: Lanes) -> None:
+    def strip(self, rows: list[Address], columns: list[Address]) -> None:
         raise NotImplementedError
 
 
@@ -169,11 +175,11 @@ class _Reader(_Mover):
         stored = self.memory(step, self.width - 1).load(self.storage.kind, self.width)
         self._put(step, stored.shuffle(range(self.width)[::-1]))
 
-    def strip(self, step: Lanes) -> None:
-        rows = [self.memory(step, lane).load(self.storage.kind, 4) for lane in range(self.width)]
-        quads = [self.storage.decode(_join(rows[first::4]), self.real) for first in range(4)]
-        for offset, vector in enumerate(_transpose_quads(quads)):
-            self.buffer(step + offset).store(vector)
+    def strip(self, rows: list[Address], columns: list[Address]) -> None:
+        stored = [row.load(self.storage.kind, 4) for row in rows]
+        quads = [self.storage.decode(_join(stored[first::4]), self.real) for first in range(4)]
+        for column, vector in zip(columns, _transpose_quads(quads), strict=True):
+            column.store(vector)
 
     def interleaved(self, classes: int) -> None:
         stored = self.memory(0).load(self.storage.kind, classes * self.width)
@@ -193,11 +199,12 @@ class _Writer(_Mover):
     def neighbours(self, step: Lanes) -> None:
         self.memory(step).store(self.storage.encode(self._take(step)))
 
-    def strip(self, step: Lanes) -> None:
-        for first, quads in enumerate(_transpose_quads([self._take(step + i) for i in range(4)])):
+    def strip(self, rows: list[Address], columns: list[Address]) -> None:
+        vectors = [column.load(self.real, len(rows)) for column in columns]
+        for first, quads in enumerate(_transpose_quads(vectors)):
             stored = self.storage.encode(quads)
-            for quad in range(0, self.width, 4):
-                self.memory(step, quad + first).store(stored.shuffle(range(quad, quad + 4)))
+            for quad in range(0, len(rows), 4):
+                rows[quad + first].store(stored.shuffle(range(quad, quad + 4)))
 
     def interleaved(self, classes: int) -> None:
         order = [step * self.width + lane for lane in range(self.width) for step in range(classes)]

@@ -14,7 +14,7 @@ import math
 from typing import NamedTuple
 
 from . import target
-from .coefficients import ATANH_TAIL, EXP_REMAINDER, EXP_TAIL, Polynomial
+from .coefficients import ATANH_TAIL, EXP_REMAINDER, EXP_TAIL, LOG2_SERIES, Polynomial
 from .lanes import F32, F64, Kind, Lanes, Number, fma, limits, maximum, size_of, where
 
 LN2 = math.log(2)
@@ -35,8 +35,8 @@ def evaluate(polynomial: Polynomial, x: Lanes) -> Lanes:
 
 
 def exp_floor(kind: Kind) -> float:
-    """Below this, exp would be subnormal."""
-    return math.ceil(limits(kind).minexp * LN2)
+    """Where the power of two in `_reduce` has a biased exponent of 0, and so is exactly 0."""
+    return (limits(kind).minexp - 1) * LN2
 
 
 def _reduce(x: Lanes, boost: int = 0, tight: bool = False) -> tuple[Lanes, Lanes]:
@@ -46,7 +46,7 @@ def _reduce(x: Lanes, boost: int = 0, tight: bool = False) -> tuple[Lanes, Lanes
     magic = 1.5 * 2.0**info.nmant + info.maxexp - 1 + boost
     rounded = fma(x, 1 / LN2, magic)
     n = rounded - magic
-    if x.kind == F32 and target.has_fma() and not tight:
+    if target.has_fma() and not tight:
         r = fma(n, -LN2, x)
     else:
         head, rest = _LN2_SPLIT[x.kind]
@@ -57,14 +57,14 @@ def _reduce(x: Lanes, boost: int = 0, tight: bool = False) -> tuple[Lanes, Lanes
 def exp_unguarded(x: Lanes, low: Lanes | None = None, boost: int = 0) -> Lanes:
     """2^boost·exp(x + low), for a result that is a normal number. `low` is x's rounding error."""
     r, scale = _reduce(x, boost, tight=low is not None)
-    if low is not None:
-        r = r + low
-    return fma(fma(evaluate(EXP_TAIL, r), r, 1), r, 1) * scale
+    tail, r = (EXP_TAIL, r) if low is None else (EXP_REMAINDER, r + low)
+    return fma(fma(evaluate(tail, r), r, 1), r, 1) * scale
 
 
 def exp(x: Lanes, low: Lanes | None = None) -> Lanes:
-    """exp(x + low) for x that cannot overflow. It is 0 below `exp_floor`, and NaN for NaN."""
-    return where(x < exp_floor(x.kind), 0, exp_unguarded(x, low))
+    """exp(x + low) for x that cannot overflow. It is 0 up to `exp_floor`, and NaN for NaN."""
+    floor = exp_floor(x.kind)
+    return exp_unguarded(maximum(floor, x), None if low is None else where(x > floor, low, 0))
 
 
 def series_remainder(x: Lanes) -> Lanes:
@@ -101,10 +101,18 @@ def _log_from(difference: Lanes, total: Lanes, exponent: Lanes) -> Lanes:
     return fma(s, series, exponent.to(s.kind) * LN2)
 
 
-def log_unguarded(x: Lanes, boost: int = 0) -> Lanes:
-    """log(x / 2^boost) for a normal positive x, and some finite number for any other."""
-    mantissa, exponent = _split(x)
-    return _log_from(mantissa - 1, mantissa + 1, exponent - boost)
+def log2_of_product(x: Lanes, factor: Lanes, boost: int) -> Lanes:
+    """log₂(x·factor) with a small absolute error, in the fewest instructions.
+
+    The product times 2^boost must be normal. If it is not, the result is some finite number.
+    """
+    info, root = limits(x.kind), math.sqrt(2)
+    # With this √2, the plain mantissa in [1, 2) is centred on the series.
+    bits = (x * (factor * (root * 2.0**boost))).bits()
+    mantissa = (bits & 2**info.nmant - 1 | x.like(1).bits()).view(x.kind)
+    exponent = ((bits >> info.nmant) - (info.maxexp - 1 + boost)).to(x.kind)
+    s = (mantissa - root) / (mantissa + root)
+    return fma(s, evaluate(LOG2_SERIES, s * s), exponent)
 
 
 def log(x: Lanes) -> Lanes:

@@ -29,6 +29,10 @@ def widens_float16() -> bool:
     return _has("f16c") or _is_arm()
 
 
-def vector_bytes() -> int:
-    """Two registers or more: their independent chains hide each instruction's latency."""
-    return 128 if _has("avx512f") else 64
+def has_masked_moves() -> bool:
+    """Elsewhere a masked load or store becomes a branch for each lane."""
+    return _has("avx")
+
+
+def register_bytes() -> int:
+    return 64 if _has("avx512f") else 32 if _has("avx") else 16

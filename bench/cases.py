@@ -1,0 +1,155 @@
+"""What is timed: a function, the form of its inputs, and the data in them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+import fastloss as fl
+
+MEASURES = "entropy", "cross_entropy", "kl_divergence", "js_divergence", "perplexity", "compare"
+POINTWISE = "l1_loss", "l2_loss", "binary_cross_entropy"
+UFUNCS = "entr", "rel_entr", "xlogy"
+IGNORED, TEMPERATURE, SMOOTHING, STRENGTH = -100, 2.0, 0.1, 0.01
+_DISTINCT = 2**21  # Random values to draw; larger inputs repeat them.
+
+
+@dataclass(frozen=True)
+class Case:
+    function: str
+    # probabilities, logits, labels, values, bits, chances, deviations, densities or grid
+    forms: tuple[str, ...]
+    dtype: str = "float32"
+    rows: int = 1
+    classes: int = 1000
+    layout: str = "C"  # C, F, NCHW, sliced or shared (one reference for all rows)
+    data: str = "easy"  # easy, confident, near, masked, sparse or subnormal
+    # mean, sum, weights, smoothing, temperature, ignore, gradient or accumulate
+    options: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        notes = [note for note in (self.layout, self.data) if note not in ("C", "easy")]
+        shape = f"{self.rows}x{self.classes}"
+        return "-".join([self.function, *self.forms, self.dtype, shape, *notes, *self.options])
+
+    @property
+    def size(self) -> int:
+        return self.rows * self.classes
+
+    @property
+    def axis(self) -> int:
+        return 1 if self.layout == "NCHW" else -1
+
+    @property
+    def reduction(self) -> str:
+        return next((option for option in self.options if option in ("mean", "sum")), "none")
+
+
+@dataclass
+class Inputs:
+    arrays: list[np.ndarray]
+    weights: np.ndarray | None = None
+
+
+def _logits(case: Case, rng: np.random.Generator, shape: tuple[int, int]) -> list[np.ndarray]:
+    """A reference and a model. Easy ones are unrelated; the others are as a trained pair is."""
+    first, noise = rng.standard_normal((2, *shape))
+    if case.data == "easy":
+        return [first * 2, noise * 2]
+    first *= 25 if case.data == "subnormal" else 2
+    if case.data == "subnormal":  # Down to, but not below, the least float32.
+        first = np.maximum(first - first.max(-1, keepdims=True), -95)
+    if case.data == "confident":
+        first[np.arange(shape[0]), rng.integers(shape[1], size=shape[0])] += 25
+    if case.data in ("masked", "sparse"):
+        kept = min(50, (shape[1] + 1) // 2) if case.data == "masked" else -(-shape[1] // 10)
+        first[first < np.partition(first, -max(2, kept), -1)[:, [-max(2, kept)]]] = -np.inf
+    return [first, first + noise * (1e-3 if case.data == "near" else 0.5)]
+
+
+def _draw(case: Case, form: str, logits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    if form in ("probabilities", "densities"):
+        masses = np.exp(logits - logits.max(-1, keepdims=True))
+        if form == "densities":
+            return masses / np.trapezoid(masses, _grid(case))[:, None]
+        return masses / masses.sum(-1, keepdims=True)
+    if form == "labels":
+        labels = logits.argmax(-1)
+        return np.where(("ignore" in case.options) & (np.arange(len(labels)) % 5 == 1), IGNORED, labels)
+    if form in ("bits", "chances", "deviations"):
+        chances = rng.uniform(0.01, 0.99, logits.shape)
+        return chances.round() if form == "bits" else chances
+    return logits
+
+
+def _grid(case: Case) -> np.ndarray:
+    return np.linspace(0, 1, case.classes)
+
+
+def _arrange(case: Case, array: np.ndarray) -> np.ndarray:
+    """Lay out an array whose first axis holds the rows."""
+    if case.layout == "F":
+        return np.asfortranarray(array)
+    if case.layout not in ("NCHW", "sliced"):
+        return array
+    batches = array.reshape(4 if case.rows % 4 == 0 else 1, -1, *array.shape[1:])
+    if case.layout == "NCHW":
+        return np.ascontiguousarray(np.moveaxis(batches, -1, 1))
+    return np.concatenate([batches, batches[:, :1]], 1)[:, :-1]
+
+
+def make_inputs(case: Case, seed: int = 0) -> Inputs:
+    rng = np.random.default_rng(seed)
+    dtype = np.dtype(getattr(ml_dtypes, case.dtype, case.dtype))
+    distinct = min(case.rows, max(1, _DISTINCT // case.classes)), min(case.classes, _DISTINCT)
+    pair = _logits(case, rng, distinct)
+    if case.classes > _DISTINCT:
+        pair = [np.resize(logits, (1, case.classes)) for logits in pair]
+    arrays = []
+    for number, form in enumerate(case.forms):
+        if form == "grid":
+            arrays.append(_grid(case))
+            continue
+        drawn = _draw(case, form, pair[number % 2], rng)
+        drawn = drawn if form == "labels" else drawn.astype(dtype)
+        if case.layout == "shared" and number == 0:
+            arrays.append(drawn[:1].copy())
+        else:
+            arrays.append(_arrange(case, drawn[np.arange(case.rows) % len(drawn)]))
+    if "weights" not in case.options:
+        return Inputs(arrays)
+    shape = list(arrays[-1].shape)
+    if case.function in MEASURES:
+        del shape[case.axis]
+    return Inputs(arrays, rng.uniform(0.5, 2, shape).astype(np.promote_types(dtype, np.float32)))
+
+
+def ours(case: Case, inputs: Inputs) -> Callable[[], Any]:
+    """The case through the public API, with every check on."""
+    temperature = TEMPERATURE if "temperature" in case.options else 1.0
+    arguments = [
+        fl.Logits(array, temperature) if form == "logits" else array
+        for form, array in zip(case.forms, inputs.arrays, strict=True)
+    ]
+    candidates = {
+        "axis": (case.axis, case.axis != -1 and case.function in MEASURES),
+        "reduction": (case.reduction, case.reduction != "none"),
+        "label_smoothing": (SMOOTHING, "smoothing" in case.options),
+        "ignore_index": (IGNORED, "ignore" in case.options),
+        "l2": (STRENGTH, case.function in ("penalty", "structural_risk")),
+    }
+    options = {name: value for name, (value, used) in candidates.items() if used}
+    weights = {} if inputs.weights is None else {"sample_weight": inputs.weights}
+    function = getattr(fl, case.function)
+    if "accumulate" in case.options:
+        options.pop("reduction")
+        total = fl.Accumulator(function, **options)
+        return lambda: total.update(*arguments, **weights).mean
+    if "gradient" in case.options:
+        function, arguments = fl.value_and_grad, [function, *arguments]
+    elif case.function == "structural_risk":
+        arguments = [fl.l2_loss, *arguments]
+    return partial(function, *arguments, **options, **weights)

@@ -1,0 +1,165 @@
+"""The contenders. Each gets its inputs in its own format before it is timed."""
+
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+import fastloss as fl
+
+from .cases import IGNORED, SMOOTHING, TEMPERATURE, Case, Inputs
+from .formulas import Formulas
+
+Timed = Callable[[], Any]
+
+
+def _numpy_gradient(case: Case, formulas: Formulas) -> Callable[..., Any]:
+    """By hand, as NumPy has no other way. Cross-entropy is of labels and logits."""
+    value = formulas.function()
+
+    def both(weights: Any, target: Any, prediction: Any) -> Any:
+        t, y = formulas.prepare(0, target), formulas.prepare(1, prediction)
+        scale = 1 / formulas.divisor(weights, [t])
+        scale = np.asarray(scale / TEMPERATURE if "temperature" in case.options else scale, y.dtype)
+        if case.function == "l2_loss":
+            return value(weights, target, prediction), (y - t) * (2 * scale)
+        peak, labels = y.max(case.axis, keepdims=True), np.expand_dims(t, case.axis)
+        slopes = np.exp(y - peak)
+        total, chosen = slopes.sum(case.axis, keepdims=True), np.take_along_axis(y, labels, case.axis)
+        slopes *= scale / total
+        np.put_along_axis(slopes, labels, np.take_along_axis(slopes, labels, case.axis) - scale, case.axis)
+        return (np.log(total) + peak - chosen).mean(), slopes
+
+    return both
+
+
+def numpy(case: Case, inputs: Inputs) -> Timed:
+    formulas = Formulas(case, np)
+    function = _numpy_gradient(case, formulas) if "gradient" in case.options else formulas.function()
+    return partial(function, inputs.weights, *inputs.arrays)
+
+
+def scipy(case: Case, inputs: Inputs) -> Timed:
+    from scipy import special
+
+    class WithSciPy(Formulas):
+        entr, rel_entr, xlogy = map(staticmethod, (special.entr, special.rel_entr, special.xlogy))
+
+        def log_softmax(self, z: Any) -> Any:
+            return special.log_softmax(z, self.axis)
+
+        def logsumexp(self, z: Any) -> Any:
+            return special.logsumexp(z, self.axis)
+
+        def entropy(self, p: Any) -> Any:
+            return super().entropy(p) if "logits" in case.forms else special.entr(p).sum(self.axis)
+
+        def kl_divergence(self, p: Any, q: Any) -> Any:
+            if "logits" in case.forms:
+                return super().kl_divergence(p, q)
+            return special.rel_entr(p, q).sum(self.axis)
+
+    if "gradient" in case.options:
+        return numpy(case, inputs)
+    return partial(WithSciPy(case, np).function(), inputs.weights, *inputs.arrays)
+
+
+def torch(case: Case, inputs: Inputs, compiled: bool = False) -> Timed:
+    import torch
+    from torch.nn import functional
+
+    class WithTorch(Formulas):
+        def widen(self, x: Any) -> Any:
+            return x.float()
+
+        def take(self, x: Any, labels: Any) -> Any:
+            return x.gather(self.axis, labels.unsqueeze(self.axis)).squeeze(self.axis)
+
+        def log_softmax(self, z: Any) -> Any:
+            return z.log_softmax(self.axis)
+
+        def cross_entropy(self, p: Any, q: Any) -> Any:
+            if case.forms != ("labels", "logits"):
+                return super().cross_entropy(p, q)
+            rows = (q, p) if case.layout == "NCHW" else (q.reshape(-1, case.classes), p.reshape(-1))
+            smoothing = SMOOTHING * ("smoothing" in case.options)
+            options = {"ignore_index": IGNORED, "label_smoothing": smoothing}
+            return functional.cross_entropy(*rows, reduction="none", **options).reshape(p.shape)
+
+        perplexity = cross_entropy
+
+        def binary_cross_entropy(self, t: Any, y: Any) -> Any:
+            if case.forms[1] == "logits":
+                return functional.binary_cross_entropy_with_logits(y, t, reduction="none")
+            return super().binary_cross_entropy(t, y)
+
+    def tensor(array: np.ndarray) -> Any:
+        if array.dtype.name == "bfloat16":
+            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+        return torch.from_numpy(array)
+
+    torch.set_num_threads(fl.get_num_threads())
+    function = WithTorch(case, torch).function()
+    if compiled:
+        torch.compiler.reset()
+        function = torch.compile(function, dynamic=False, fullgraph=True)
+    tensors = [tensor(array) for array in inputs.arrays]
+    call = partial(function, None if inputs.weights is None else tensor(inputs.weights), *tensors)
+    if "gradient" not in case.options:
+        return call
+    tensors[-1].requires_grad_()
+    return lambda: ((value := call()).detach(), *torch.autograd.grad(value, tensors[-1]))
+
+
+def jax(case: Case, inputs: Inputs) -> Timed:
+    import jax
+
+    class WithJax(Formulas):
+        softplus = staticmethod(jax.nn.softplus)
+
+        def log_softmax(self, z: Any) -> Any:
+            return jax.nn.log_softmax(z, self.axis)
+
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_enable_x64", True)
+    function = WithJax(case, jax.numpy).function()
+    if "gradient" in case.options:
+        function = jax.value_and_grad(function, len(inputs.arrays))
+    function, arrays = jax.jit(function), jax.device_put([inputs.weights, *inputs.arrays])
+    return lambda: jax.block_until_ready(function(*arrays))
+
+
+PEERS: dict[str, Callable[[Case, Inputs], Timed]] = {
+    "numpy": numpy,
+    "scipy": scipy,
+    "torch": torch,
+    "torch.compile": partial(torch, compiled=True),
+    "jax": jax,
+}
+
+
+def installed() -> list[str]:
+    return [name for name in PEERS if find_spec(name.split(".")[0])]
+
+
+def leaves(result: Any) -> list[np.ndarray]:
+    """Any contender's result, as a list of NumPy arrays."""
+    if isinstance(result, fl.Report):
+        names = "kl", "entropy_p", "entropy_q", "same_top", "loss_p", "loss_q"
+        result = tuple(getattr(result, name) for name in names)
+    parts = result if isinstance(result, tuple) else (result,)
+    return [np.asarray(p.float() if str(getattr(p, "dtype", "")) == "torch.bfloat16" else p) for p in parts]
+
+
+def agrees(case: Case, result: Any, expected: Any) -> bool:
+    """Whether a peer computed the same thing. This is loose: their accuracy is measured apart."""
+    tolerance = 0.03 if "16" in case.dtype or case.classes > 10**6 else 2e-3
+    for theirs, mine in zip(leaves(result), leaves(expected), strict=True):
+        theirs, mine = (x.flat[:: max(1, x.size // 10**4)].astype(float) for x in (theirs, mine))
+        scale = np.abs(mine[np.isfinite(mine)]).max(initial=0)
+        floor = 0 if "gradient" in case.options else 0.05
+        if not np.allclose(theirs, mine, tolerance, tolerance * max(scale * 0.1, floor * (1 + 9 * (tolerance > 0.01)))):
+            return False
+    return True
