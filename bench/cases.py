@@ -78,7 +78,9 @@ def _draw(case: Case, form: str, logits: np.ndarray, rng: np.random.Generator) -
         return masses / masses.sum(-1, keepdims=True)
     if form == "labels":
         labels = logits.argmax(-1)
-        return np.where(("ignore" in case.options) & (np.arange(len(labels)) % 5 == 1), IGNORED, labels)
+        return np.where(
+            ("ignore" in case.options) & (np.arange(len(labels)) % 5 == 1), IGNORED, labels
+        )
     if form in ("bits", "chances", "deviations"):
         chances = rng.uniform(0.01, 0.99, logits.shape)
         return chances.round() if form == "bits" else chances

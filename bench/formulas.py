@@ -77,7 +77,9 @@ class Formulas:
     def js_divergence(self, p: Any, q: Any) -> Any:
         if "logits" not in self.case.forms:
             middle = (p + q) / 2
-            return (self.expect(p, self.xp.log(p / middle)) + self.expect(q, self.xp.log(q / middle))) / 2
+            return (
+                self.expect(p, self.xp.log(p / middle)) + self.expect(q, self.xp.log(q / middle))
+            ) / 2
         (p, log_p), (q, log_q) = self.both(0, p), self.both(1, q)
         middle = self.xp.log((p + q) / 2)
         return (self.expect(p, log_p - middle) + self.expect(q, log_q - middle)) / 2
@@ -96,7 +98,9 @@ class Formulas:
         return ((terms[..., 1:] + terms[..., :-1]) * steps).sum(-1) / 2
 
     def gaussian_kl(self, mean_p: Any, std_p: Any, mean_q: Any, std_q: Any) -> Any:
-        return self.xp.log(std_q / std_p) + (std_p**2 + (mean_p - mean_q) ** 2) / (2 * std_q**2) - 0.5
+        return (
+            self.xp.log(std_q / std_p) + (std_p**2 + (mean_p - mean_q) ** 2) / (2 * std_q**2) - 0.5
+        )
 
     def l1_loss(self, t: Any, y: Any) -> Any:
         return abs(t - y)

@@ -27,9 +27,14 @@ def _numpy_gradient(case: Case, formulas: Formulas) -> Callable[..., Any]:
             return value(weights, target, prediction), (y - t) * (2 * scale)
         peak, labels = y.max(case.axis, keepdims=True), np.expand_dims(t, case.axis)
         slopes = np.exp(y - peak)
-        total, chosen = slopes.sum(case.axis, keepdims=True), np.take_along_axis(y, labels, case.axis)
+        total, chosen = (
+            slopes.sum(case.axis, keepdims=True),
+            np.take_along_axis(y, labels, case.axis),
+        )
         slopes *= scale / total
-        np.put_along_axis(slopes, labels, np.take_along_axis(slopes, labels, case.axis) - scale, case.axis)
+        np.put_along_axis(
+            slopes, labels, np.take_along_axis(slopes, labels, case.axis) - scale, case.axis
+        )
         return (np.log(total) + peak - chosen).mean(), slopes
 
     return both
@@ -37,7 +42,9 @@ def _numpy_gradient(case: Case, formulas: Formulas) -> Callable[..., Any]:
 
 def numpy(case: Case, inputs: Inputs) -> Timed:
     formulas = Formulas(case, np)
-    function = _numpy_gradient(case, formulas) if "gradient" in case.options else formulas.function()
+    function = (
+        _numpy_gradient(case, formulas) if "gradient" in case.options else formulas.function()
+    )
     return partial(function, inputs.weights, *inputs.arrays)
 
 
@@ -150,7 +157,10 @@ def leaves(result: Any) -> list[np.ndarray]:
         names = "kl", "entropy_p", "entropy_q", "same_top", "loss_p", "loss_q"
         result = tuple(getattr(result, name) for name in names)
     parts = result if isinstance(result, tuple) else (result,)
-    return [np.asarray(p.float() if str(getattr(p, "dtype", "")) == "torch.bfloat16" else p) for p in parts]
+    return [
+        np.asarray(p.float() if str(getattr(p, "dtype", "")) == "torch.bfloat16" else p)
+        for p in parts
+    ]
 
 
 def agrees(case: Case, result: Any, expected: Any) -> bool:
@@ -160,6 +170,11 @@ def agrees(case: Case, result: Any, expected: Any) -> bool:
         theirs, mine = (x.flat[:: max(1, x.size // 10**4)].astype(float) for x in (theirs, mine))
         scale = np.abs(mine[np.isfinite(mine)]).max(initial=0)
         floor = 0 if "gradient" in case.options else 0.05
-        if not np.allclose(theirs, mine, tolerance, tolerance * max(scale * 0.1, floor * (1 + 9 * (tolerance > 0.01)))):
+        if not np.allclose(
+            theirs,
+            mine,
+            tolerance,
+            tolerance * max(scale * 0.1, floor * (1 + 9 * (tolerance > 0.01))),
+        ):
             return False
     return True

@@ -6,7 +6,7 @@ import mpmath as mp
 import numpy as np
 
 Function = Callable[[mp.mpf], mp.mpf]
-HEADER = '''"""Minimax polynomials, highest power first. Made by ci/fit_coefficients.py: do not edit."""
+HEADER = '''"""Minimax polynomials, highest power first. ci/fit_coefficients.py writes this."""
 
 from typing import NamedTuple
 

@@ -90,8 +90,8 @@ class Accumulator:
         refused |= set() if "normalize" in loss_options else {"axis"}
         if refused := refused & options.keys():
             raise ValueError(
-                f"an Accumulator takes no {min(refused)}: it keeps the sum and mean of all samples, "
-                "and update() takes their sample_weight"
+                f"an Accumulator takes no {min(refused)}: it keeps the sum and mean of all "
+                "samples, and update() takes their sample_weight"
             )
         self._options["reduction"] = "sum"
         if self._options.get("class_weight") is not None:  # A copy, which its owner cannot change.
@@ -107,7 +107,7 @@ class Accumulator:
         return loss
 
     def update(self, *arrays: Any, sample_weight: Any = None) -> Self:
-        """Add a batch, given as the loss's positional arguments. If this raises, nothing changes."""
+        """Add a batch, given as the loss's positional arguments. An error changes nothing."""
         loss = loss_behind(self._summed(self._function))
         if sample_weight is not None and "sample_weight" not in loss.keyword_arrays:
             raise ValueError(f"{loss.name} takes no sample_weight")

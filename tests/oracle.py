@@ -73,7 +73,11 @@ def log_probabilities(row, normalize=None):
 
 
 def row_of(given, index):
-    return Logits(given.values[index], given.temperature) if isinstance(given, Logits) else given[index]
+    return (
+        Logits(given.values[index], given.temperature)
+        if isinstance(given, Logits)
+        else given[index]
+    )
 
 
 def measures(name, *matrices, normalize=None):

@@ -9,13 +9,17 @@ from . import oracle, rows
 
 mixes = pytest.mark.parametrize(("name", "forms"), rows.MIXES, ids=rows.MIX_IDS)
 # Around each vector width, run of additions, block and change of loop.
-EDGES = [n + step for n in (4, 8, 16, 32, 64, 192, 256, 512, 1024, 2048, 4096) for step in (-1, 0, 1)]
+EDGES = [
+    n + step for n in (4, 8, 16, 32, 64, 192, 256, 512, 1024, 2048, 4096) for step in (-1, 0, 1)
+]
 
 
 def check(name, arguments, **options):
     exact = oracle.measures(name, *arguments, normalize=options.get("normalize"))
     for order in "CF":
-        stored = [rows.mapped(lambda a, order=order: np.asarray(a, order=order), a) for a in arguments]
+        stored = [
+            rows.mapped(lambda a, order=order: np.asarray(a, order=order), a) for a in arguments
+        ]
         results = getattr(fl, name)(*stored, **options)
         oracle.assert_accurate(results, exact, name)
         assert not np.signbit(results).any()
@@ -40,7 +44,9 @@ def test_a_row_that_threads_share(name, forms, dtype, rng):
     for kind in "near 0.001", "confident", "rising and falling", "both masked":
         pair = rows.hard_logits(rng, 270_001, 5, [kind])
         arguments = rows.arguments(forms, pair, dtype)
-        oracle.assert_accurate(getattr(fl, name)(*arguments), oracle.measures(name, *arguments), name)
+        oracle.assert_accurate(
+            getattr(fl, name)(*arguments), oracle.measures(name, *arguments), name
+        )
 
 
 @mixes
@@ -72,8 +78,18 @@ def test_labels(form, classes, dtype, rng):
 def test_weights_of_any_size(name, dtype, rng):
     info = np.finfo(dtype)
     pair = rows.softmax(rows.hard_logits(rng, 9))[: 1 if name == "entropy" else 2]
-    for scales in (1, 1), (3e4, 0.07), (info.max, info.max), (info.tiny / 64, info.max), (1e-12, 1e12):
-        check(name, [(p * s).astype(dtype) for p, s in zip(pair, scales, strict=False)], normalize=True)
+    for scales in (
+        (1, 1),
+        (3e4, 0.07),
+        (info.max, info.max),
+        (info.tiny / 64, info.max),
+        (1e-12, 1e12),
+    ):
+        check(
+            name,
+            [(p * s).astype(dtype) for p, s in zip(pair, scales, strict=False)],
+            normalize=True,
+        )
 
 
 @pytest.mark.parametrize("name", oracle.TERMS)
@@ -91,7 +107,9 @@ def test_numbers_as_they_are(name, forms, dtype, rng):
         pytest.skip("logits are always normalised")
     pair = rows.hard_logits(rng, 37, 6)
     for scale in 1, 2.5, 1e-25, 1e25:
-        arguments = [a if isinstance(a, fl.Logits) else a * scale for a in rows.arguments(forms, pair, dtype)]
+        arguments = [
+            a if isinstance(a, fl.Logits) else a * scale for a in rows.arguments(forms, pair, dtype)
+        ]
         samples = [[oracle.row_of(a, i) for a in arguments] for i in range(pair.shape[1])]
         terms = [oracle.terms(name, *sample, normalize=False) for sample in samples]
         scales = [sum(map(abs, row)) for row in terms]

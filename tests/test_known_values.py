@@ -1,4 +1,4 @@
-"""Inputs for which other libraries give NaN, inf, 0 or a negative divergence. Values from mpmath."""
+"""Where other libraries give NaN, inf, 0 or a negative divergence. Values from mpmath."""
 
 import math
 
@@ -26,18 +26,36 @@ CASES = [
     (fl.entropy, [L(f32([2, -inf, 0]))], {}, 0.365333855087, SINGLE),
     (fl.kl_divergence, [[0.25, 0.75, 0], [0.5, 0.5, 0]], {}, 0.130812035941, DOUBLE),
     (fl.kl_divergence, [[0.5, 0.5], [1, 2**-1060]], {}, 366.674858516, DOUBLE),
-    (fl.kl_divergence, [L(f32([0, 1, 2])), L(f32([0, 1, 2 + 2**-12]))], {}, 6.63666238901e-9, SINGLE),
+    (
+        fl.kl_divergence,
+        [L(f32([0, 1, 2])), L(f32([0, 1, 2 + 2**-12]))],
+        {},
+        6.63666238901e-9,
+        SINGLE,
+    ),
     (fl.cross_entropy, [0, L([45.0, 0, 1])], {}, 1.06436508217e-19, DOUBLE),
     (fl.entropy, [f32([1, 2**-30, 2**-32])], {}, 2.56948106269e-8, SINGLE),
     (fl.entropy, [[10**9, 1]], {}, 2.17232658157e-8, DOUBLE),
     (fl.entropy, [L(f32([2**30] * 3))], {}, math.log(3), SINGLE),
-    (fl.cross_entropy, [np.zeros(40000, int), L(np.zeros((40000, 8), "f2"))], MEAN, math.log(8), SINGLE),
+    (
+        fl.cross_entropy,
+        [np.zeros(40000, int), L(np.zeros((40000, 8), "f2"))],
+        MEAN,
+        math.log(8),
+        SINGLE,
+    ),
     (fl.perplexity, [[0], L(f32([[0, 100]]))], {}, 2.68811714e43, SHORT),
     (fl.cross_entropy, [[1, -100], L([[0.0, 1, 2], [5, 0, 0]])], SMOOTHED, 1.34125621, SHORT),
     (fl.cross_entropy, [[0, 1], L([[0.0, 1], [2, 0]])], WEIGHED, 1.92351143, SHORT),
     (fl.cross_entropy, [np.eye(2), L([[0.0, 1], [2, 0]])], WEIGHED, 1.92351143, SHORT),
     (fl.js_divergence, [[0.5, 0.5, 2**-1074], [0.25, 0.75, 0]], {}, 0.0338220755686, DOUBLE),
-    (fl.js_divergence, [f32([1, 2]), f32([1, 2 + 2**-15])], {"normalize": True}, 6.46740274669e-12, SINGLE),
+    (
+        fl.js_divergence,
+        [f32([1, 2]), f32([1, 2 + 2**-15])],
+        {"normalize": True},
+        6.46740274669e-12,
+        SINGLE,
+    ),
     (fl.js_divergence, [[0.5, 0.5, 0], [1.0, 0, 0]], {}, 0.215761554339, DOUBLE),
     (fl.binary_cross_entropy, [[1, 0, 1], L([inf, -inf, 1])], MEAN, 0.104420563, SHORT),
     (fl.binary_cross_entropy, [1, 2.0**-200], {}, 138.629436, SHORT),

@@ -56,7 +56,12 @@ def is_lazy(value: Any) -> bool:
     return isinstance(value, getattr(dask, "Array", ()))
 
 
-def _from_tensor(torch: Any, name: str, tensor: Any) -> Array:
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def _from_tensor(name: str, tensor: Any) -> Array:
+    torch = sys.modules["torch"]
     if tensor.device.type != "cpu":
         raise TypeError(f"{name} is on the device {tensor.device}: pass {name}.cpu()")
     if tensor.layout != torch.strided:
@@ -70,9 +75,8 @@ def _from_tensor(torch: Any, name: str, tensor: Any) -> Array:
 
 
 def _view(name: str, value: Any) -> Array:
-    torch = sys.modules.get("torch")
-    if isinstance(value, getattr(torch, "Tensor", ())):
-        return _from_tensor(torch, name, value)
+    if _is_tensor(value):
+        return _from_tensor(name, value)
     if hasattr(type(value), "todense"):
         raise TypeError(f"{name} is a sparse matrix: pass {name}.toarray()")
     if hasattr(type(value), "__dlpack_device__"):
@@ -98,7 +102,7 @@ def as_array(name: str, value: Any) -> Array:
         raise TypeError(f"{name} is complex: pass {name}.real or abs({name})")
     if dtype.kind == "O" and all(isinstance(x, numbers.Real | np.bool) for x in array.flat):
         whole = all(
-            isinstance(x, numbers.Integral | np.bool) and abs(x) < 2**63 for x in array.flat
+            isinstance(x, numbers.Integral | np.bool) and abs(int(x)) < 2**63 for x in array.flat
         )
         return array.astype(np.int64 if whole else np.float64)
     if np.can_cast(dtype, np.float32) or dtype.kind == "f":  # 8-bit floats, or long doubles.
@@ -111,8 +115,7 @@ def as_array(name: str, value: Any) -> Array:
 
 def as_output(value: Any) -> Array:
     """A view through which results reach `out`."""
-    torch = sys.modules.get("torch")
-    if not isinstance(value, (np.ndarray, getattr(torch, "Tensor", ()))):
+    if not (isinstance(value, np.ndarray) or _is_tensor(value)):
         raise TypeError(f"out must be a NumPy array or a torch tensor, not {type(value).__name__}")
     array = _view("out", value)
     if not is_float(array.dtype) or value.itemsize != array.itemsize:

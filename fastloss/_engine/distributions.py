@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._formulas.comparison import Comparison
+from .._formulas.comparison import Comparison, Scores
 from .._formulas.entropy import CrossEntropy, Entropy, LabelCrossEntropy, Labelled, Unit
 from .._formulas.forms import FormName
 from .._formulas.interface import Formula
@@ -79,7 +79,7 @@ def pose(
         keepdims=check.choice("keepdims", options["keepdims"], False, True),
         picked=(*sides, "class_weight") if labels else (),
         weighing=_weighing(formula, "sample_weight" in inputs, "ignore_index" in settings),
-        extras=_comparison_extras(dtype, bool(labels)) if measure == "compare" else {},
+        extras=_extras(formula, dtype),
     )
 
 
@@ -125,8 +125,8 @@ def _broadcast_labels(name: str, labels: Shape, shape: Shape, axis: int) -> tupl
             pass
     hint = "; to run one distribution against many rows, pass it as p[None]" * (name == "p")
     raise ValueError(
-        f"{name} holds labels of shape {labels}, but q, of shape {shape}, has rows of shape {rows}. "
-        f"Pass axis= if the classes lie along another axis{hint}"
+        f"{name} holds labels of shape {labels}, but q, of shape {shape}, has rows of shape "
+        f"{rows}. Pass axis= if the classes lie along another axis{hint}"
     )
 
 
@@ -192,6 +192,8 @@ def _formula(
 ) -> Formula:
     if measure == "entropy":
         return Entropy(forms["p"])
+    if measure == "scores":
+        return Scores(labelled, forms["q"])
     if measure == "cross_entropy":
         if labelled:
             return LabelCrossEntropy(weighted, smoothed, forms["q"])
@@ -202,7 +204,7 @@ def _formula(
     if "x" in inputs:
         refuse_logits(inputs)
     kl = KL(forms["p"], forms["q"], alike, "x" in inputs)
-    return Comparison(kl, labelled) if measure == "compare" else kl
+    return Comparison(labelled, kl) if measure == "compare" else kl
 
 
 def _weighing(formula: Formula, sample_weights: bool, ignores: bool) -> Formula | None:
@@ -213,6 +215,11 @@ def _weighing(formula: Formula, sample_weights: bool, ignores: bool) -> Formula 
     return Unit() if sample_weights else None
 
 
-def _comparison_extras(dtype: np.dtype[Any], labelled: bool) -> dict[str, np.dtype[Any]]:
-    floats = ("entropy_p", "entropy_q", *(("loss_p", "loss_q") if labelled else ()))
-    return dict.fromkeys(floats, dtype) | dict.fromkeys(("same_top", "counted"), np.dtype(bool))
+def _extras(formula: Formula, dtype: np.dtype[Any]) -> dict[str, np.dtype[Any]]:
+    flag = np.dtype(bool)
+    if isinstance(formula, Scores):
+        return {"counted": flag} | ({"loss_q": dtype} if formula.labelled else {})
+    if isinstance(formula, Comparison):
+        floats = ("entropy_p", "entropy_q", *(("loss_p", "loss_q") if formula.labelled else ()))
+        return dict.fromkeys(floats, dtype) | {"same_top": flag, "counted": flag}
+    return {}

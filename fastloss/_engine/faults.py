@@ -1,6 +1,7 @@
 """Put into words what a kernel found invalid. This runs only on the way to an error."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ _PIECE = 2**15
 
 
 class InvalidValueError(ValueError):
-    """A bad element or row. It keeps its index, so that a caller who works in blocks can move it."""
+    """A bad element or row. It keeps its index, for a caller who works in blocks to move."""
 
     def __init__(self, argument: str, index: Sequence[int | None], complaint: str) -> None:
         super().__init__(argument, tuple(index), complaint)
@@ -105,7 +106,8 @@ def explain_elements(
     raise AssertionError("a kernel refused valid elements")
 
 
-class RowFaults(NamedTuple):
+@dataclass(frozen=True)
+class RowFaults:
     """Explains an invalid row of a measure of distributions."""
 
     bindings: Mapping[str, Binding]
@@ -149,7 +151,8 @@ class RowFaults(NamedTuple):
 
     def _row(self, operand: str, array: Array, index: list[int]) -> tuple[Array, int]:
         axis = self.bindings[operand].axes.index(self.class_axis)
-        return array[(*index[:axis], slice(None), *index[axis + 1 :])], axis
+        place: tuple[Any, ...] = (*index[:axis], slice(None), *index[axis + 1 :])
+        return array[place], axis
 
     def _check_row(
         self, name: str, array: Array, index: list[int], measure: Array, only: float | None
@@ -184,7 +187,7 @@ class RowFaults(NamedTuple):
             return InvalidValueError(
                 name,
                 place,
-                f"{sums} to {total:.6g}, not 1. Pass normalize=True to divide each row by that, or "
+                f"{sums} to {total:.6g}, not 1; pass normalize=True to divide each row by that, or "
                 "normalize=False to use the numbers as they are; wrap logits in Logits(...); and "
                 "pass axis= if the classes lie along another axis",
             )

@@ -36,8 +36,9 @@ def merge_axes(
 ) -> list[Axis]:
     """Join the axes that every operand walks as one. The fastest in memory comes first."""
     axes = [Axis(shape[a], tuple(s[a] for s in strides), (a,)) for a in among if shape[a] > 1]
+    axes.reverse()  # Among equals, the last axis leads.
     merged: list[Axis] = []
-    for axis in sorted(axes[::-1], key=_pace):
+    for axis in sorted(axes, key=_pace):
         last = merged[-1] if merged else None
         if last and axis.strides == tuple(stride * last.length for stride in last.strides):
             merged[-1] = Axis(last.length * axis.length, last.strides, last.merged + axis.merged)

@@ -50,7 +50,7 @@ def get_num_threads() -> int:
 
 
 def set_num_threads(n: int) -> None:
-    """Set how many threads a large call uses, for the whole process. Results do not depend on it."""
+    """Set how many threads a large call uses, in the whole process. No result depends on it."""
     if integer("n", n) < 1:
         raise ValueError(f"the number of threads must be at least 1, not {n}")
     # The old pool's threads end when the calls that still use it let go of it.

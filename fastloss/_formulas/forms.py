@@ -6,7 +6,15 @@ Both are relative to the row's peak, so nothing overflows and the peak's own log
 import math
 from typing import Literal, NamedTuple, TypeAlias
 
-from .._simd.elementary import LN2, exp, exp_floor, exp_unguarded, log, log2_of_product, log_quotient
+from .._simd.elementary import (
+    LN2,
+    exp,
+    exp_floor,
+    exp_unguarded,
+    log,
+    log2_of_product,
+    log_quotient,
+)
 from .._simd.exact import cancelling_fma, exact_difference
 from .._simd.lanes import F32, Kind, Lanes, constant, fma, limits, maximum, where
 from .interface import Rows

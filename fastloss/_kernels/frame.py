@@ -101,7 +101,7 @@ class Spec:
 
     @property
     def width(self) -> int:
-        """Lanes in a vector. It spans registers, whose separate chains hide each other's latency."""
+        """Lanes in a vector. It spans registers, whose chains hide each other's latency."""
         streams = sum(operand.per_class and not operand.written for operand in self.operands)
         registers = 4 if streams == 1 else 2
         return max(8, registers * target.register_bytes() // size_of(self.real))

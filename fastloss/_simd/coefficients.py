@@ -1,4 +1,4 @@
-"""Minimax polynomials, highest power first. Made by ci/fit_coefficients.py: do not edit."""
+"""Minimax polynomials, highest power first. ci/fit_coefficients.py writes this."""
 
 from typing import NamedTuple
 

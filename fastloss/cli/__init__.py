@@ -1,0 +1,5 @@
+"""The ``fastloss`` command."""
+
+from .command import main
+
+__all__ = ["main"]
