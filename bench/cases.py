@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import ml_dtypes
@@ -54,12 +54,17 @@ class Inputs:
     weights: np.ndarray | None = None
 
 
+@cache
+def _normal() -> np.ndarray:
+    return np.random.default_rng(1).standard_normal((2, _DISTINCT))
+
+
 def _logits(case: Case, rng: np.random.Generator, shape: tuple[int, int]) -> list[np.ndarray]:
     """A reference and a model. Easy ones are unrelated; the others are as a trained pair is."""
-    first, noise = rng.standard_normal((2, *shape))
+    first, noise = _normal()[:, : shape[0] * shape[1]].reshape(2, *shape)
     if case.data == "easy":
         return [first * 2, noise * 2]
-    first *= 25 if case.data == "subnormal" else 2
+    first = first * (25 if case.data == "subnormal" else 2)
     if case.data == "subnormal":  # Down to, but not below, the least float32.
         first = np.maximum(first - first.max(-1, keepdims=True), -95)
     if case.data == "confident":
@@ -103,8 +108,8 @@ def _arrange(case: Case, array: np.ndarray) -> np.ndarray:
     return np.concatenate([batches, batches[:, :1]], 1)[:, :-1]
 
 
-def make_inputs(case: Case, seed: int = 0) -> Inputs:
-    rng = np.random.default_rng(seed)
+def make_inputs(case: Case) -> Inputs:
+    rng = np.random.default_rng(0)
     dtype = np.dtype(getattr(ml_dtypes, case.dtype, case.dtype))
     distinct = min(case.rows, max(1, _DISTINCT // case.classes)), min(case.classes, _DISTINCT)
     pair = _logits(case, rng, distinct)

@@ -59,6 +59,11 @@ class Race:
     def over_limit(self) -> float:
         return self.seconds[OURS] / self.seconds[LIMIT]
 
+    @property
+    def on_target(self) -> bool:
+        """The target for large inputs."""
+        return self.speedup >= 2 or self.over_limit <= 1.25
+
 
 def race(case: Case, peers: Sequence[str], inputs: Inputs | None = None) -> Race:
     inputs = inputs or make_inputs(case)

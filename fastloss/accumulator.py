@@ -103,7 +103,8 @@ class Accumulator:
     @staticmethod
     def _summed(loss: Callable[..., Any]) -> Callable[..., Any]:
         loss = cross_entropy if loss is perplexity else loss
-        loss_behind(loss)
+        if loss_behind(loss).name == "compare":
+            raise ValueError("compare is no single loss: accumulate kl_divergence, for one")
         return loss
 
     def update(self, *arrays: Any, sample_weight: Any = None) -> Self:

@@ -14,6 +14,12 @@ EDGES = [
 ]
 
 
+def mixes_with(form):
+    return pytest.mark.parametrize(
+        ("name", "forms"), [m for m in rows.MIXES if form in m[1]], ids=str
+    )
+
+
 def check(name, arguments, **options):
     exact = oracle.measures(name, *arguments, normalize=options.get("normalize"))
     for order in "CF":
@@ -49,11 +55,9 @@ def test_a_row_that_threads_share(name, forms, dtype, rng):
         )
 
 
-@mixes
+@mixes_with("logits")
 @pytest.mark.parametrize("temperatures", [(0.7, 0.7), (3.0, 1.0), (1e-9, 1e-9)])
 def test_temperature(name, forms, temperatures, dtype, rng):
-    if "logits" not in forms:
-        pytest.skip("probabilities have no temperature")
     pair = rows.hard_logits(rng, 40, 8).clip(-1e30)
     check(
         name,
@@ -101,10 +105,8 @@ def test_counts(name, integer, rng):
     check(name, list(counts[: 1 if name == "entropy" else 2]))
 
 
-@mixes
+@mixes_with("probabilities")
 def test_numbers_as_they_are(name, forms, dtype, rng):
-    if "probabilities" not in forms:
-        pytest.skip("logits are always normalised")
     pair = rows.hard_logits(rng, 37, 6)
     for scale in 1, 2.5, 1e-25, 1e25:
         arguments = [

@@ -35,8 +35,9 @@ def read(name: str, value: Any) -> tuple[Any, Input]:
             if storage_of(value.dtype)
             else value.astype(as_array(name, np.empty(0, value.dtype)).dtype)
         )
-    elif type(value) is int and abs(value) < 2**15:
-        array = np.array(value, np.int16)
+    elif type(value) is int and abs(value) < 2**53:
+        # Narrow, where that is exact, so that it does not force slower arithmetic.
+        array = np.array(value, np.int16 if abs(value) < 2**15 else np.float64)
     else:
         array = as_array(name, value)
     return array, Input(array.shape, array.dtype, temperature, weak)
@@ -120,9 +121,8 @@ def _run_slowly(
             prepared = getattr(goals, goal)(site, target)
         if len(_prepared) >= _REMEMBERED:
             _prepared.clear()
-        if not converted:
-            with suppress(TypeError):
-                _prepared[tuple(key)] = prepared
+        if not converted and _is_constant(options):
+            _prepared[tuple(key)] = prepared
 
     result = prepared(arrays, centre if goal == "moments" else target)
     if view is None:
@@ -130,6 +130,13 @@ def _run_slowly(
     if target is not view:
         view[...] = target
     return (result[0], out) if goal == "gradient" else out
+
+
+def _is_constant(option: Any) -> bool:
+    """A tensor, for one, can be hashed and yet change in place."""
+    if isinstance(option, tuple):
+        return all(map(_is_constant, option))
+    return option is None or isinstance(option, int | float | str | np.generic)
 
 
 def _overlap(a: Array, b: Array) -> bool:

@@ -47,7 +47,7 @@ def pose(term: str, inputs: Mapping[str, Input], options: Mapping[str, Any], goa
     bindings = {name: Binding(name, trailing(every, len(inputs[name].shape))) for name in rules}
 
     wide = [name for name, x in operands.items() if not is_float(x.dtype) and x.dtype.itemsize == 8]
-    if rules is _DISTANCE and any(not inputs[name].weak for name in wide):
+    if rules is _DISTANCE and wide:
         term += " of wide integers"
         for name in rules:
             residue = bindings[name]._replace(residue=True) if name in wide else Binding("zero", ())

@@ -16,6 +16,7 @@ class TopClass(Part):
 
     def __init__(self, form: Form) -> None:
         self._name, self.key = form.name, f"{form.name} top class"
+        self.peaks = {form.name: form.floor}
 
     def visit(self, at: Step) -> None:
         at.least(self.key, at.index, at[self._name].equals(at.peak(self._name)))

@@ -19,6 +19,8 @@ from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 
 from .._simd import target
+from .._simd.entry import arithmetic
+from .._simd.lanes import Lanes
 
 Compiled = TypeVar("Compiled")
 _loaded: dict[str, Any] = {}
@@ -73,3 +75,12 @@ def calling(template: Any, body: Any) -> Any:
     Numba would pickle a closure into the cache's key, differently in each process.
     """
     return type(template)(template.__code__, {**template.__globals__, "body": body})
+
+
+def c_function(template: Any, signature: str, name: str, trace: Callable[..., Lanes]) -> int:
+    """The address of `template`, compiled with `trace` as its body."""
+    return compiled(
+        name,
+        lambda: calling(template, arithmetic(trace)),
+        lambda function, cache: numba.cfunc(signature, cache=cache)(function),
+    ).address

@@ -7,17 +7,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numba
-
 from .._simd import target
 from .._simd.control import Exit, Variable, block, loop, when
-from .._simd.entry import arithmetic
 from .._simd.lanes import F64, I64, Kind, Lanes, constant, iota, minimum, size_of, where
 from .._simd.memory import Address
 from .._simd.storage import Storage
-from .cache import calling, compiled
+from .cache import c_function
 
-body: Any = None  # See `calling`.
+body: Any = None  # See `cache.calling`.
 _STRIP = 4  # Classes that are transposed at a time.
 
 
@@ -40,18 +37,10 @@ def _gather(memory: int, buffer: int, row_stride: int, class_stride: int, lanes:
     return body((memory, buffer, row_stride, class_stride, lanes))
 
 
-def _address(template: Any, signature: str, name: str, trace: Callable[..., Lanes]) -> int:
-    return compiled(
-        name,
-        lambda: calling(template, arithmetic(trace)),
-        lambda function, cache: numba.cfunc(signature, cache=cache)(function),
-    ).address
-
-
 def transfer(storage: Storage, real: Kind, width: int, writes: bool, per_class: bool) -> int:
     trace = partial(_trace_transfer, storage, real, width, writes, per_class)
     name = f"transfer {storage} {real} {width} {writes} {per_class}"
-    return _address(_transfer, "i8(i8, i8, i8, i8, i8, i8, i8, f8)", name, trace)
+    return c_function(_transfer, "i8(i8, i8, i8, i8, i8, i8, i8, f8)", name, trace)
 
 
 def gather(storage: Storage, real: Kind, width: int) -> int:
@@ -61,7 +50,7 @@ def gather(storage: Storage, real: Kind, width: int) -> int:
         Address.at(buffer).store(storage.decode(stored, real))
         return constant(0, I64)
 
-    return _address(_gather, "i8(i8, i8, i8, i8, i8)", f"gather {storage} {real} {width}", trace)
+    return c_function(_gather, "i8(i8, i8, i8, i8, i8)", f"gather {storage} {real} {width}", trace)
 
 
 def _trace_transfer(

@@ -1,16 +1,41 @@
-"""NumPy ufuncs from traced formulas. LLVM vectorises their loops."""
+"""NumPy ufuncs from traced formulas.
 
+`@vectorize` makes the loops, and LLVM vectorises them. They are right and fast only on contiguous
+memory: Numba 0.68 ignores the stride of `out`, and so writes outside it. NumPy therefore calls them
+through a feeder, which stages every other operand in a buffer.
+"""
+
+import ctypes
 import inspect
 from collections.abc import Callable
+from functools import partial, reduce
+from operator import or_
 from typing import Any
 
 import numba
+import numpy as np
+from numba.np.ufunc._internal import PyUFunc_None, fromfunc
 
-from .._simd.entry import arithmetic
-from .._simd.lanes import Lanes
-from .cache import calling, compiled
+from .._simd.control import loop, when
+from .._simd.entry import arithmetic, clear_float_flags
+from .._simd.lanes import F32, F64, I64, Kind, Lanes, constant, minimum, size_of, where
+from .._simd.memory import Address
+from .cache import c_function, calling, compiled
 
 body: Any = None  # See `calling`.
+_STAGED = 1024
+
+
+class _Fields(ctypes.Structure):
+    """What follows the object header in NumPy's public PyUFuncObject."""
+
+    _fields_ = (
+        ("counts", ctypes.c_int * 4),
+        ("functions", ctypes.POINTER(ctypes.c_void_p)),
+        ("data", ctypes.POINTER(ctypes.c_void_p)),
+        ("others", ctypes.c_void_p * 16),
+        ("op_flags", ctypes.POINTER(ctypes.c_uint32)),
+    )
 
 
 def _unary(x: float) -> float:
@@ -21,17 +46,74 @@ def _binary(x: float, y: float) -> float:
     return body((x, y))
 
 
-def ufunc(formula: Callable[..., Lanes], doc: str) -> Any:
+def _feeder(addresses: int, length: int, strides: int, inner: int) -> int:
+    """The signature of a ufunc's loop. Its last argument is the loop to feed."""
+    return body((addresses, length, strides, inner))
+
+
+def _trace_feeder(kind: Kind, count: int, *arguments: Lanes) -> Lanes:
+    addresses, length, strides, inner = map(Address.at, arguments)
+    size, total, out = size_of(kind), length.load(I64), count - 1
+    starts, steps = ([(a + 8 * n).load(I64) for n in range(count)] for a in (addresses, strides))
+    staged = [~step.equals(size) for step in steps]
+    # LLVM's loop is scalar when its output is one of its inputs.
+    staged[out] = reduce(or_, (start.equals(starts[out]) for start in starts[:out]), staged[out])
+    # In reduce and accumulate, each result is the next one's input.
+    chunk = where(starts[out].equals(starts[0] + steps[out]), 1, _STAGED)
+    buffers = [Address.on_stack(_STAGED * size) for _ in range(count)]
+    frame = Address.on_stack(8 * (2 * count + 1))
+    with loop(0, total, chunk) as first:
+        todo = minimum(chunk, total - first)
+        places = [Address.at(s + first * step) for s, step in zip(starts, steps, strict=True)]
+        chosen = [places[n].unless(staged[n], buffers[n]).number() for n in range(count)]
+        for word, value in enumerate([*chosen, todo, *[constant(size, I64)] * count]):
+            (frame + 8 * word).store(value)
+        for n in range(out):
+            with when(staged[n] & (first.equals(0) | ~steps[n].equals(0) | chunk.equals(1))):
+                _copy(kind, todo, places[n], steps[n], buffers[n], size)
+        inner.call(*((frame + 8 * word).number() for word in (0, count, count + 1)), total)
+        with when(staged[out]):
+            _copy(kind, todo, buffers[out], size, places[out], steps[out])
+    clear_float_flags()
+    return total
+
+
+def _copy(
+    kind: Kind, count: Lanes, source: Address, pace: Lanes | int, to: Address, step: Lanes | int
+) -> None:
+    with loop(0, count, optimise=True) as index:
+        (to + index * step).store((source + index * pace).load(kind))
+
+
+def vectorized(formula: Callable[..., Lanes]) -> Any:
     arity = len(inspect.signature(formula).parameters)
     signatures = [real(*[real] * arity) for real in (numba.float32, numba.float64)]
-
-    def make_function() -> Any:
-        function = calling(_unary if arity == 1 else _binary, arithmetic(formula))
-        function.__name__, function.__doc__ = formula.__name__, doc
-        return function
-
     return compiled(
         f"ufunc {formula.__name__}",
-        make_function,
+        lambda: calling(_unary if arity == 1 else _binary, arithmetic(formula)),
         lambda function, cache: numba.vectorize(signatures, cache=cache)(function),
-    ).ufunc
+    )
+
+
+def ufunc(formula: Callable[..., Lanes], doc: str) -> Any:
+    inner = vectorized(formula).ufunc
+    count, kinds = inner.nargs, {np.dtype("f4").num: F32, np.dtype("f8").num: F64}
+    feeders = [
+        c_function(
+            _feeder,
+            "i8(i8, i8, i8, i8)",
+            f"feeder {kind} {count}",
+            partial(_trace_feeder, kind, count),
+        )
+        for kind in kinds.values()
+    ]
+    types, name = [[number] * count for number in kinds], formula.__name__
+    outer = fromfunc(
+        name, doc, feeders, types, inner.nin, 1, [None] * len(kinds), inner, PyUFunc_None
+    )
+    fields, theirs = (_Fields.from_address(id(u) + object.__basicsize__) for u in (outer, inner))
+    for number in range(len(kinds)):
+        fields.data[number] = theirs.functions[number]
+    # Numba's own flags for the output rule out `where=`. Zero selects NumPy's.
+    fields.op_flags[inner.nin] = 0
+    return outer

@@ -69,8 +69,8 @@ def block() -> Iterator[Exit]:
 
 
 @contextmanager
-def repeat(condition: Callable[[], Lanes]) -> Iterator[None]:
-    """A while loop. Its width is already chosen, so LLVM must not unroll or vectorise it."""
+def repeat(condition: Callable[[], Lanes], optimise: bool = False) -> Iterator[None]:
+    """A while loop. Its width is usually chosen, and LLVM must not unroll or vectorise it."""
     emit, module = builder(), builder().module
     test, body, end = (emit.append_basic_block() for _ in range(3))
     emit.branch(test)
@@ -79,7 +79,7 @@ def repeat(condition: Callable[[], Lanes]) -> Iterator[None]:
     emit.position_at_end(body)
     yield
     hints = [["llvm.loop.unroll.disable"], ["llvm.loop.vectorize.enable", BOOL(0)]]
-    nodes = [module.add_metadata(hint) for hint in hints]
+    nodes = [module.add_metadata(hint) for hint in hints if not optimise]
     identity = ir.MDValue(module, nodes, name=str(len(module.metadata)))
     identity.operands = (identity, *nodes)
     emit.branch(test).set_metadata("llvm.loop", identity)
@@ -87,10 +87,10 @@ def repeat(condition: Callable[[], Lanes]) -> Iterator[None]:
 
 
 @contextmanager
-def loop(start: Number, stop: Number, step: Number = 1) -> Iterator[Lanes]:
+def loop(start: Number, stop: Number, step: Number = 1, optimise: bool = False) -> Iterator[Lanes]:
     index = Variable(I64)
     index.set(start)
-    with repeat(lambda: index.get() < stop):
+    with repeat(lambda: index.get() < stop, optimise):
         current = index.get()
         yield current
         index.set(current + step)

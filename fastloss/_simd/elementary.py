@@ -2,12 +2,16 @@
 
 Relative errors, which tests/test_elementary.py enforces:
 
-    function                     float32   float64
-    exp                          6e-7      3e-16
-    log, log1p, log_quotient     3e-7      6e-16
-    the two remainders           3e-6      8e-15
+    function            float32   float64
+    exp                 5e-7      5e-14
+    exp, given low      2e-7      3e-16
+    log                 3e-7      6e-16
+    log1p               3e-7      6e-16
+    log_quotient        3e-7      6e-16
+    remainder of exp    5e-7      2e-15
+    remainder of log    2e-6      3e-15
 
-A remainder's bound is reached only just outside its series, near |x| = 0.3.
+Plain exp is at its worst near the bottom of its range, and a remainder just outside its series.
 """
 
 import math

@@ -8,7 +8,7 @@ from numba import types
 from numba.extending import NativeValue, intrinsic, models, register_model, unbox
 
 from .control import when
-from .lanes import I64, POINTER, Lanes, tracing
+from .lanes import I32, I64, POINTER, Lanes, call, tracing
 from .memory import Address
 
 
@@ -22,6 +22,13 @@ class ArraysType(types.Type):
 ARRAYS = ArraysType("fastloss_arrays")
 register_model(ArraysType)(models.OpaqueModel)
 unbox(ArraysType)(lambda _, value, __: NativeValue(value))
+
+
+def clear_float_flags() -> None:
+    """Discarded lanes raise floating-point flags too, and NumPy would turn those into warnings."""
+    flags = call("fetestexcept", I32, I32(0x1F))
+    with when(Lanes(flags) > 0):
+        call("feclearexcept", I32, flags)
 
 
 def arithmetic(trace: Callable[..., Lanes]) -> Any:

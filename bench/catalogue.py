@@ -1,0 +1,67 @@
+"""The fixed lists of cases."""
+
+from dataclasses import replace
+
+from .cases import Case
+
+P, Z, LABELS, VALUES = "probabilities", "logits", "labels", "values"
+GRADIENT = "mean", "gradient"
+# Each public function, in the forms that it is most used in.
+FUNCTIONS = [
+    Case("entropy", (P,)),
+    Case("entropy", (Z,)),
+    Case("cross_entropy", (LABELS, Z)),
+    Case("cross_entropy", (P, P)),
+    Case("cross_entropy", (P, Z)),
+    Case("kl_divergence", (P, P)),
+    Case("kl_divergence", (Z, Z)),
+    Case("js_divergence", (P, P)),
+    Case("js_divergence", (Z, Z)),
+    Case("perplexity", (LABELS, Z)),
+    Case("compare", (Z, Z, LABELS)),
+    Case("cross_entropy", (LABELS, Z), options=GRADIENT),
+    Case("cross_entropy", (LABELS, Z), options=("mean", "accumulate")),
+    Case("l1_loss", (VALUES, VALUES), options=("mean",)),
+    Case("l2_loss", (VALUES, VALUES)),
+    Case("l2_loss", (VALUES, VALUES), options=GRADIENT),
+    Case("binary_cross_entropy", ("bits", "chances"), options=("mean",)),
+    Case("binary_cross_entropy", ("bits", Z), options=("mean",)),
+    Case("entr", (P,)),
+    Case("rel_entr", (P, P)),
+    Case("xlogy", (P, P)),
+    Case("self_information", (P,)),
+    Case("continuous_kl", ("densities", "densities", "grid")),
+    Case("gaussian_kl", (VALUES, "deviations", VALUES, "deviations")),
+    Case("penalty", (VALUES,)),
+    Case("structural_risk", (VALUES, VALUES, VALUES)),
+]
+CORE = FUNCTIONS[:7]
+ENTROPY, LOSS, KL = FUNCTIONS[0], FUNCTIONS[2], FUNCTIONS[6]
+
+
+def sized(case: Case, values: int, classes: int = 1000, **changes: object) -> Case:
+    return replace(case, rows=max(1, values // classes), classes=classes, **changes)
+
+
+def every_function(values: int, classes: int = 1000) -> list[Case]:
+    return [sized(case, values, classes) for case in FUNCTIONS]
+
+
+def pipeline(values: int) -> list[Case]:
+    """Short and huge rows, other layouts, and half types."""
+    return [
+        *(sized(case, values, n) for case in (ENTROPY, LOSS, KL) for n in (2, 10, 128, values)),
+        *(sized(case, values, 19, layout="NCHW") for case in (ENTROPY, LOSS)),
+        sized(ENTROPY, values, layout="F"),
+        sized(LOSS, values, 32000, layout="sliced"),
+        sized(KL, values, layout="shared"),
+        *(
+            sized(case, values, 32000, dtype=t)
+            for case in (LOSS, KL)
+            for t in ("float16", "bfloat16")
+        ),
+    ]
+
+
+def every_path(values: int) -> list[Case]:
+    return every_function(values) + pipeline(values)

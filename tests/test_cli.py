@@ -1,0 +1,215 @@
+"""The eval command."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+from scipy import special
+
+from fastloss.cli import command, evaluation, main
+
+from . import processes
+from .test_compare import assert_summary, expected_summary, models
+
+COMPARE = "w.npy --logits --reference z.npy --labels y.npy --ignore-index -100"
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch, rng):
+    monkeypatch.chdir(tmp_path)
+    arrays = dict(zip("zwy", models(rng, (3, 40, 17)), strict=True))
+    for name, array in arrays.items():
+        np.save(name, array)
+    return arrays
+
+
+@pytest.fixture
+def run(capsys):
+    def run(arguments):
+        status = main(["eval", *(arguments.split() if isinstance(arguments, str) else arguments)])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def figures(run):
+    def figures(arguments):
+        status, output, errors = run(arguments + " --json")
+        assert (status, errors) == (0, "")
+        return json.loads(output, parse_constant=pytest.fail)
+
+    return figures
+
+
+@pytest.mark.parametrize("block_rows", [1, 7, 80, 1000])
+def test_figures_whatever_the_blocks(block_rows, files, figures, monkeypatch):
+    monkeypatch.setattr(evaluation, "_BLOCK_ROWS", block_rows)
+    monkeypatch.setattr(command, "_ROWS_IN_MEMORY", block_rows)
+    z, w, y = files.values()
+    assert_summary(figures(COMPARE), expected_summary(z, w, y))
+    shifted = expected_summary(z[:, :-1], w[:, :-1], y[:, 1:])
+    assert_summary(figures(COMPARE + " --shift"), shifted)
+    alone = {key: shifted[f"{key}_q"] for key in ("entropy", "cross_entropy", "perplexity")}
+    found = figures("w.npy --logits --labels y.npy --ignore-index=-100 --shift")
+    assert found == pytest.approx(alone | {"rows": shifted["rows"]}, rel=1e-11)
+
+
+def test_probabilities_and_a_single_row(files, figures):
+    p = special.softmax(files["z"], -1)
+    np.save("p", np.asfortranarray(p))
+    np.save("row", [3, 3])
+    assert figures("p.npy --probabilities") == pytest.approx(
+        {"rows": 120, "entropy": special.entr(p).sum() / 120}
+    )
+    assert figures("row.npy --probabilities") == pytest.approx({"rows": 1, "entropy": np.log(2)})
+
+
+@pytest.mark.parametrize("stored", [np.float32, np.float16, ml_dtypes.bfloat16])
+def test_formats(stored, files, figures):
+    z, w, y = files["z"].astype(stored), files["w"].astype(stored), files["y"]
+    others = {"mask": y > 0, "bytes": np.zeros(3, np.uint8), "one": np.array(1.0)}
+    save_file(
+        {"z": z, "model:w": w, "y": y[..., None].astype(np.int16), **others},
+        "all.safetensors",
+        {"a": "b"},
+    )
+    np.savez_compressed("one.npz", z.astype(">f4"))
+    np.savez("two.npz", y=y, other=y + 1)
+    for reference, labels in ("all.safetensors:z", "two.npz:y"), ("one.npz", "all.safetensors:y"):
+        given = f"all.safetensors:model:w --logits --reference {reference} --labels {labels}"
+        assert_summary(figures(given + " --ignore-index -100"), expected_summary(z, w, y), 1e-5)
+
+
+def test_the_table_and_the_limits(files, run):
+    expected = expected_summary(*files.values())
+    for option, key in ("--max-kl", "kl_mean"), ("--max-perplexity", "perplexity_q"):
+        assert run(f"{COMPARE} {option} {expected[key] * 1.001}")[::2] == (0, "")
+        status, output, errors = run(f"{COMPARE} {option} {expected[key] * 0.999}")
+        assert (status, errors.count("\n")) == (1, 1)
+        assert option in errors
+        assert f"{expected[key]:.6g}" in output
+
+
+def test_figures_that_are_not_finite(files, run, figures):
+    np.save("y", np.full((3, 40), -100))
+    assert figures(COMPARE)["kl_mean"] is None
+    assert run(COMPARE + " --max-kl inf --plot empty.png")[0] == 1
+    files["w"][0, 0, 0] = -np.inf
+    np.save("w", files["w"])
+    assert figures("w.npy --logits --reference z.npy --plot infinite.png")["kl_max"] is None
+    np.save("none", np.empty((0, 5)))
+    assert figures("none.npy --logits") == {"rows": 0, "entropy": None}
+
+
+def test_the_plot_keeps_a_name_as_text(run):
+    os.rename("w.npy", r"$\w$.npy")
+    assert run(COMPARE.replace("w.npy", r"$\w$.npy") + " --plot rows.svg")[::2] == (0, "")
+    drawing = Path("rows.svg").read_text(encoding="utf-8")
+    assert all(text in drawing for text in (r"$\w$.npy", "Cross-entropy", "KL(reference"))
+
+
+class Trap:
+    def __reduce__(self):
+        return os.mkdir, ("unpickled",)
+
+
+@pytest.fixture
+def bad_files(files, monkeypatch):
+    monkeypatch.setattr(evaluation, "_BLOCK_ROWS", 7)
+    np.savez("two.npz", a=files["z"], b=files["w"])
+    save_file(files, "all.safetensors")
+    for name in "z.npy", "two.npz", "all.safetensors":
+        Path("cut" + Path(name).suffix).write_bytes(Path(name).read_bytes()[:-9])
+    for name in "empty.npy", "model.pt":
+        Path(name).touch()
+    np.save("pickle", np.array([Trap()]))
+    np.savez("pickle", np.array([Trap()]))
+    np.save("text", ["a"])
+    np.save("half", np.zeros(3, ml_dtypes.bfloat16))
+    np.save("number", 1.0)
+    np.save("short", files["y"][:, 1:])
+    files["w"][2, 31, 5], files["y"][:], files["y"][1, 20] = np.nan, 0, -100
+    np.save("nan", files["w"])
+    np.save("padded", files["y"][None])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("gone.npy", "cannot open 'gone.npy': No such file"),
+        (".", "cannot open '.'"),
+        ("model.pt", "unsupported"),
+        *((name, "truncated") for name in ("cut.npy", "cut.npz", "cut.safetensors", "empty.npy")),
+        *((name, "file of numbers") for name in ("pickle.npy", "pickle.npz")),
+        ("text.npy", "holds <U1"),
+        ("half.npy", "use .safetensors"),
+        ("number.npy", "needs classes"),
+        ("two.npz", "pick one of 'a', 'b' as FILE:KEY"),
+        ("all.safetensors:x", "has no array 'x'"),
+        ("z.npy --labels short.npy", "has shape (3, 39)"),
+        ("z.npy --reference y.npy", "needs a reference of (3, 40, 17)"),
+        ("nan.npy", "'nan.npy'[2, 31, 5] is nan"),
+        ("z.npy --reference nan.npy", "'nan.npy'[2, 31, 5] is nan"),
+        ("z.npy --labels padded.npy --shift", "'padded.npy'[0, 1, 20] is -100"),
+        ("z.npy --labels padded.npy", "pass --ignore-index -100"),
+        ("z.npy --probabilities", "not allowed with"),
+        ("z.npy --shift", "--shift needs --labels"),
+        ("z.npy --max-kl 1", "--max-kl needs --reference"),
+        ("z.npy --reference z.npy --max-kl nan", "0 or more"),
+        ("z.npy --plot z.npy", "--plot needs a .png"),
+        ("z.npy --plot gone/a.png", "no such folder"),
+    ],
+)
+@pytest.mark.usefixtures("bad_files")
+def test_bad_input_gets_one_line_and_status_2(arguments, message, run):
+    status, output, errors = run(arguments + " --logits")
+    assert (status, output, errors.count("\n")) == (2, "", 1)
+    assert message in errors
+    assert not Path("unpickled").exists()
+
+
+def test_cures_speak_of_the_command(run):
+    assert "pass --logits" in run("z.npy --probabilities")[2]
+    assert run(["a\nb\x1b.npy", "--logits"])[2][:-1].isprintable()
+
+
+@pytest.mark.parametrize(
+    ("module", "arguments", "extra"),
+    [
+        ("safetensors", "a.safetensors", "safetensors"),
+        ("matplotlib.figure", "z.npy --plot a.png", "plot"),
+    ],
+)
+def test_a_missing_extra_is_named(module, arguments, extra, run, monkeypatch):
+    Path("a.safetensors").touch()
+    monkeypatch.setitem(sys.modules, module, None)
+    status, _, errors = run(arguments + " --logits")
+    assert status == 2
+    assert f'pip install ".[{extra}]"' in errors
+
+
+def test_progress_shows_on_a_terminal(run, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert "120 of 120 rows" in run("z.npy --logits")[2]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_large_file_streams(tmp_path):
+    np.lib.format.open_memmap("large.npy", "w+", np.float32, (20_000, 20_000))
+    code = f"""
+        import runpy
+        sys.argv[1:] = "eval", {str(tmp_path / "large.npy")!r}, "--logits"
+        try:
+            runpy.run_module("fastloss", run_name="__main__")
+        finally:
+            print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
+    """
+    *_, entropy, peak_kilobytes = processes.run(code).split()
+    assert float(entropy) == pytest.approx(np.log(20_000), rel=1e-5)
+    assert int(peak_kilobytes) < 500_000

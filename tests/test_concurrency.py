@@ -1,0 +1,176 @@
+"""Threads, forks, shutdown and Ctrl-C, in real processes."""
+
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from numpy.testing import assert_array_equal
+
+import fastloss as fl
+
+from . import processes, rows
+
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and POSIX signals")
+WORK = """
+    def work(classes):
+        z = fl.Logits(np.zeros((2**21 // classes, classes)))
+        return round(float(fl.entropy(z, base=2, reduction="mean")), 9)
+"""
+
+
+@pytest.mark.parametrize("shape", [(100_000, 7), (700, 1111), (1, 900_001), (3, 400_000)], ids=str)
+def test_the_same_bits_at_any_thread_count(shape, dtype, rng, set_threads):
+    z, w = rng.standard_normal((2, *shape)).astype(dtype) * 3
+    p, labels = rows.softmax(z.astype(float)).astype(dtype), z.argmax(-1)
+
+    def results():
+        return [
+            fl.entropy(p),
+            fl.kl_divergence(fl.Logits(z), fl.Logits(w), reduction="mean"),
+            fl.js_divergence(p, fl.Logits(w)),
+            fl.l2_loss(z, w, reduction="sum"),
+            *fl.value_and_grad(fl.cross_entropy, labels, fl.Logits(w), reduction="mean"),
+        ]
+
+    set_threads(1)
+    expected = results()
+    for count in 2, 3, 8:
+        set_threads(count)
+        assert fl.get_num_threads() == count
+        for found, wanted in zip(results(), expected, strict=True):
+            assert_array_equal(found, wanted)
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [((5, 3, 7), 5), ((None, 3, 7), 3), ((None, None, "7,2"), 7), ((None, None, None), 1)],
+)
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_default_thread_count(settings, expected):
+    names = "FASTLOSS_NUM_THREADS", "NUMBA_NUM_THREADS", "OMP_NUM_THREADS"
+    code = "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); print(fl.get_num_threads())"
+    assert processes.run(code, **dict(zip(names, settings, strict=True))) == str(expected)
+
+
+def test_many_callers_at_once(rng, set_threads):
+    batches = [fl.Logits(z) for z in rng.standard_normal((4, 600, 500))]
+    expected = [fl.entropy(batch) for batch in batches]
+
+    def call(number):
+        if number % 16 == 0:
+            set_threads(1 + number % 3)
+        return fl.entropy(batches[number % 4])
+
+    with ThreadPoolExecutor(12) as pool:
+        for number, found in enumerate(pool.map(call, range(200))):
+            assert_array_equal(found, expected[number % 4])
+
+
+def test_many_first_callers_at_once(tmp_path):
+    code = """
+    from concurrent.futures import ThreadPoolExecutor
+    print(*ThreadPoolExecutor(8).map(work, [2, 4, 512, 1024] * 2))
+    """
+    assert (
+        processes.run(WORK + code, NUMBA_CACHE_DIR=tmp_path) == "1.0 2.0 9.0 10.0 1.0 2.0 9.0 10.0"
+    )
+
+
+@posix
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_multiprocessing_after_a_call(method, tmp_path):
+    code = f"""
+    if __name__ == "__main__":
+        import multiprocessing
+        work(4)
+        with multiprocessing.get_context({method!r}).Pool(2) as pool:
+            print(pool.map(work, [2, 8, 1024]), work(16))
+    """
+    (tmp_path / "job.py").write_text(processes.script(WORK + code))
+    job = processes.start(
+        "-Wignore::DeprecationWarning",
+        tmp_path / "job.py",
+        PYTHONPATH=processes.ROOT,
+        FASTLOSS_NUM_THREADS=3,
+    )
+    assert processes.finish(job, 120) == "[1.0, 3.0, 10.0] 4.0"
+
+
+@posix
+def test_a_fork_during_a_compilation(tmp_path):
+    code = """
+    import signal, warnings
+    from numba.core import event
+
+    class Compiling(event.Listener):
+        began = threading.Event()
+        def on_start(self, _):
+            self.began.set()
+            time.sleep(0.2)
+        def on_end(self, _):
+            pass
+
+    warnings.simplefilter("ignore", DeprecationWarning)
+    event.register("numba:compile", Compiling())
+    threading.Thread(target=work, args=[2]).start()
+    assert Compiling.began.wait(60)
+    if os.fork() == 0:
+        signal.alarm(60)
+        os._exit(int(work(8) + fl.l1_loss(1, 3)))
+    print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    assert processes.run(WORK + code, NUMBA_CACHE_DIR=tmp_path) == "5"
+
+
+@posix
+def test_a_torch_data_loader():
+    pytest.importorskip("torch")
+    code = """
+    import torch, warnings
+
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(3)
+    work(2)
+    loader = torch.utils.data.DataLoader(
+        [4, 8, 16], None, num_workers=2, collate_fn=work, multiprocessing_context="fork", timeout=60
+    )
+    print(list(loader), torch.get_num_threads())
+    """
+    assert processes.run(WORK + code) == "[2.0, 3.0, 4.0] 3"
+
+
+@pytest.mark.parametrize("before", ["pass", "work(2)"])
+def test_a_call_at_exit(before, tmp_path):
+    code = f"""
+    import atexit
+    {before}
+    atexit.register(lambda: print(work(8)))
+    """
+    assert processes.run(WORK + code, FASTLOSS_NUM_THREADS=2, NUMBA_CACHE_DIR=tmp_path) == "3.0"
+
+
+@posix
+def test_ctrl_c_stops_every_worker():
+    code = """
+    import signal
+
+    z = np.broadcast_to(np.float32(0), (10**6, 10**6))
+    fl.entropy(fl.Logits(z[:2]), out=np.zeros(2, np.float32))
+    out = np.zeros(len(z), np.float32)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    def interrupt():
+        while not out.any():
+            time.sleep(0.01)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Thread(target=interrupt).start()
+    try:
+        fl.entropy(fl.Logits(z), out=out)
+    except KeyboardInterrupt:
+        seen = out.copy()
+        time.sleep(0.3)
+        print(np.array_equal(out, seen), out.all(), work(8))
+    """
+    assert processes.run(WORK + code, FASTLOSS_NUM_THREADS=3) == "True False 3.0"

@@ -1,0 +1,137 @@
+"""Dask arrays give lazy results, equal to those in memory, whatever the chunks."""
+
+import os
+import threading
+from functools import partial
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import fastloss as fl
+from fastloss import Logits as L
+
+from . import processes, rows
+from .test_compare import assert_summary, expected_summary, models
+
+MEAN = {"reduction": "mean"}
+# Each takes probabilities, logits, labels and weights.
+CALLS = {
+    "entropy": lambda p, z, y, w: fl.entropy(L(z, 2), base=2, keepdims=True),
+    "first axis": lambda p, z, y, w: fl.entropy(p, axis=0, normalize=True),
+    "labels": lambda p, z, y, w: fl.cross_entropy(y, L(z), ignore_index=0, sample_weight=w),
+    "mean": lambda p, z, y, w: fl.cross_entropy(y, p, class_weight=np.arange(7), **MEAN),
+    "perplexity": lambda p, z, y, w: fl.perplexity(y[:, 1:], L(z[:, :-1]), label_smoothing=0.1),
+    "broadcast": lambda p, z, y, w: fl.kl_divergence(p[0, :1], L(z), sample_weight=w[0]),
+    "sum": lambda p, z, y, w: fl.js_divergence(p, L(z), reduction="sum", keepdims=True),
+    "one row": lambda p, z, y, w: fl.kl_divergence(p[0, 0], L(z[0, 0])),
+    "grid": lambda p, z, y, w: fl.continuous_kl(p, abs(z), np.arange(7) ** 2, normalize=True),
+    "elements": lambda p, z, y, w: fl.l1_loss(p, z),
+    "axes": lambda p, z, y, w: fl.l2_loss(p, z, axis=(0, 2), sample_weight=w[..., None], **MEAN),
+    "scalar": lambda p, z, y, w: fl.binary_cross_entropy(1, L(z), **MEAN),
+    "gaussian": lambda p, z, y, w: fl.gaussian_kl(z, p[0], 0, w[..., None]),
+    "information": lambda p, z, y, w: fl.self_information(p),
+    "ufunc": lambda p, z, y, w: fl.rel_entr(p, abs(z)),
+    "risk": lambda p, z, y, w: fl.structural_risk(fl.l1_loss, p, z, w, l2=0.5),
+    "gradient": lambda p, z, y, w: fl.value_and_grad(
+        fl.cross_entropy, y, L(z), ignore_index=1, **MEAN
+    )[1],
+    "gradient along axes": lambda p, z, y, w: fl.value_and_grad(fl.l2_loss, p, z, axis=1, **MEAN)[
+        1
+    ],
+    "broadcast gradient": lambda p, z, y, w: fl.value_and_grad(fl.kl_divergence, p, L(z[0]))[1],
+    "penalty's gradient": lambda p, z, y, w: fl.value_and_grad(fl.penalty, z, l1=2)[1],
+}
+
+
+def refuse_to_compute(*_, **__):
+    raise AssertionError("a lazy call computed something")
+
+
+@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("lazy", ["pzyw", "p", "z", "yw"])
+def test_lazy_results(name, lazy, rng):
+    z = rng.standard_normal((5, 6, 7))
+    arrays = {
+        "p": rows.softmax(-z),
+        "z": z,
+        "y": rng.integers(7, size=(5, 6)),
+        "w": rng.random((5, 6)),
+    }
+    chunks = {"p": (2, 6, 3), "z": ((1, 0, 4), 4, 7), "y": (3, 5), "w": (5, 1)}
+    given = arrays | {key: da.from_array(arrays[key], chunks[key]) for key in lazy}
+    with dask.config.set(scheduler=refuse_to_compute):
+        result = CALLS[name](**given)
+    expected = CALLS[name](**arrays)
+    assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
+    assert isinstance(result, da.Array) or lazy != "pzyw"
+    assert_allclose(np.asarray(result), expected, 1e-12, strict=True)
+
+
+def test_compare_and_accumulator(rng):
+    z, w, labels = models(rng, (4, 30, 9))
+    lazy, expected = L(da.from_array(w, (3, 7, 4))), expected_summary(z, w, labels)
+    with dask.config.set(scheduler=refuse_to_compute):
+        report = fl.compare(L(z), lazy, labels, ignore_index=-100)
+        assert "lazy" in repr(report)
+    assert_summary(report.summary(), expected)
+    total = fl.Accumulator(fl.kl_divergence).update(L(z), lazy, sample_weight=labels >= 0)
+    assert (total.mean, total.stderr) == pytest.approx((expected["kl_mean"], expected["kl_stderr"]))
+
+
+def test_an_error_names_the_place_in_the_whole_array():
+    z = np.zeros((9, 8, 6))
+    z[7, 5, 4] = np.nan
+    lazy = da.from_array(z, (2, 3, 2))
+    for result in (
+        fl.entropy(L(lazy)),
+        fl.l1_loss(0, lazy, **MEAN),
+        fl.kl_divergence(L(z[0]), L(lazy)),
+    ):
+        with pytest.raises(ValueError, match=r"\[7, 5, 4\] is nan"):
+            result.compute()
+    with pytest.raises(ValueError, match="compute_chunk_sizes"):
+        fl.entropy(lazy[lazy[:, 0, 0] > 0])
+    with pytest.raises(ValueError, match="lazy result"):
+        fl.entropy(lazy, out=np.empty((9, 8)))
+
+
+def block_or_death(marker, block, block_id=None):
+    """The first worker to reach the middle of the array dies there."""
+    if block_id == (6, 0) and not marker.exists():
+        marker.touch()
+        os._exit(1)
+    return block
+
+
+def helper_threads():
+    return [thread.name for thread in threading.enumerate() if thread.name.startswith("fastloss")]
+
+
+def run_on_a_cluster(marker):
+    from distributed import Client, LocalCluster
+
+    z, w, labels = models(np.random.default_rng(0), (3600, 1000))
+    lazy = da.from_array(w, (300, 1000)).map_blocks(partial(block_or_death, marker), meta=w[:0])
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
+    with (
+        LocalCluster(dashboard_address="127.0.0.1:0", **options) as cluster,
+        Client(cluster) as client,
+    ):
+        summary = fl.compare(L(z), L(lazy), labels, ignore_index=-100).summary()
+        assert_summary(summary, expected_summary(z, w, labels))
+        assert not any(client.run(helper_threads).values())
+        with pytest.raises(ValueError, match=r"p\[3599\] is 1000"):
+            fl.cross_entropy(np.r_[[0] * 3599, 1000], L(lazy), **MEAN).compute()
+
+
+def test_a_cluster_that_loses_a_worker(tmp_path):
+    code = (
+        "import pathlib, sys, tests.test_dask as t; t.run_on_a_cluster(pathlib.Path(sys.argv[1]))"
+    )
+    process = processes.start("-c", code, tmp_path / "died", FASTLOSS_NUM_THREADS=4)
+    errors = process.communicate(timeout=300)[1]
+    assert process.returncode == 0, errors
+    assert (tmp_path / "died").exists()

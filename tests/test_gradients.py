@@ -1,0 +1,187 @@
+"""value_and_grad, against finite differences in mpmath."""
+
+import mpmath as mp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special
+
+import fastloss as fl
+from fastloss import Logits as L
+
+from . import oracle, rows
+
+STEP = mp.mpf(10) ** -30
+
+
+def differences(function, array):
+    point, slopes = np.vectorize(mp.mpf, [object])(array.astype(float)), np.zeros(array.shape)
+    for index in np.ndindex(array.shape):
+        above, below = point.copy(), point.copy()
+        above[index] += STEP
+        below[index] -= STEP
+        slopes[index] = (function(above) - function(below)) / (2 * STEP)
+    return slopes
+
+
+def check(loss, arguments, exact, **options):
+    """`exact` gives the reduced loss from the last argument."""
+    *others, last = arguments
+    array = last.values if isinstance(last, L) else last
+    value, slopes = fl.value_and_grad(loss, *arguments, **options)
+    assert_array_equal(value, loss(*arguments, **options), strict=True)
+    expected = differences(lambda x: exact(rows.mapped(lambda _: x, last)), array)
+    tolerance = 1e-5 if array.dtype == np.float32 else 1e-12
+    assert slopes.dtype == array.dtype
+    assert_allclose(slopes, expected, tolerance, tolerance * abs(expected).max() / 10)
+
+    copy = array.copy()
+    again = fl.value_and_grad(loss, *others, rows.mapped(lambda _: copy, last), out=copy, **options)
+    assert again[1] is copy
+    assert_array_equal(again[0], value)
+    assert_array_equal(copy, slopes)
+
+
+@pytest.mark.parametrize(("name", "forms"), rows.MIXES, ids=rows.MIX_IDS)
+def test_measures(name, forms, dtype, rng):
+    pair, weights = rng.standard_normal((2, 3, 4)), np.array([2, 0, 0.5])
+    *truth, last = arguments = rows.arguments(forms, pair, dtype)
+    check(getattr(fl, name), arguments, lambda x: sum(oracle.measures(name, *truth, x)))
+
+    def weighted_mean(x):
+        return np.dot(oracle.measures(name, *truth, x), weights) / 2.5 / mp.ln2
+
+    last = L(last.values, 0.7) if isinstance(last, L) else last * 3
+    options = {"sample_weight": weights, "reduction": "mean", "base": 2, "normalize": True}
+    check(getattr(fl, name), [*truth, last], weighted_mean, **options)
+
+
+@pytest.mark.parametrize(("name", "forms"), rows.MIXES, ids=rows.MIX_IDS)
+def test_numbers_as_they_are(name, forms, rng):
+    given = rows.arguments(forms, rng.standard_normal((2, 2, 4)), float)
+    given = [a if isinstance(a, L) else a * 1.7 for a in given]
+
+    def total(x):
+        return sum(oracle.measures(name, *given[:-1], x, normalize=False))
+
+    check(getattr(fl, name), given, total, normalize=False, reduction="sum")
+
+
+@pytest.mark.parametrize("form", rows.FORMS)
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("smoothing", [0, 0.2])
+@pytest.mark.parametrize("one_hot", [False, True])
+def test_the_options_of_cross_entropy(form, weighted, smoothing, one_hot, rng):
+    q, labels = rows.given(form, rng.standard_normal((4, 3)), float), np.array([2, -1, 0, 1])
+    weights = np.array([0, 2, 0.5]) if weighted else np.ones(3)
+    targets = np.eye(3)[labels] * (labels >= 0)[:, None]
+
+    def mean(x):
+        logs = np.array([oracle.log_probabilities(oracle.row_of(x, row)) for row in (0, 2, 3)])
+        smoothed = targets[[0, 2, 3]] * (1 - mp.mpf(smoothing)) + mp.mpf(smoothing) / 3
+        return -(smoothed * weights * logs).sum() / (targets @ weights).sum()
+
+    options = {"class_weight": weights if weighted else None, "label_smoothing": smoothing}
+    options |= {"sample_weight": labels >= 0} if one_hot else {"ignore_index": -1}
+    check(fl.cross_entropy, [targets if one_hot else labels, q], mean, reduction="mean", **options)
+
+
+POINTWISE = {
+    "l1": (fl.l1_loss, lambda t, y: abs(t - y)),
+    "l2": (fl.l2_loss, lambda t, y: (t - y) ** 2),
+    "binary": (fl.binary_cross_entropy, oracle.binary_cross_entropy),
+    "logits": (fl.binary_cross_entropy, lambda t, z: oracle.binary_cross_entropy(t, z, True, 2)),
+}
+
+
+@pytest.mark.parametrize("kind", POINTWISE)
+@pytest.mark.parametrize("axis", [None, 0, 1])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_pointwise(kind, axis, weighted, dtype, rng):
+    (loss, term), (t, y) = POINTWISE[kind], rng.random((2, 3, 4)).astype(dtype)
+    weights = rng.integers(1, 4, (3, 4)) * (1 - np.eye(3, 4)) if weighted else np.ones((3, 4))
+
+    def terms(x):
+        return np.vectorize(term, [object])(t.astype(float), getattr(x, "values", x)) * weights
+
+    given = [t, L(y * 9 - 4, 2) if kind == "logits" else y]
+    options = {"sample_weight": weights if weighted else None}
+    check(loss, given, lambda x: terms(x).sum(), **options)
+    means = {"reduction": "mean", "axis": axis, **options}
+    check(loss, given, lambda x: np.sum(terms(x).sum(axis) / weights.sum(axis)), **means)
+
+
+def test_penalty(dtype, rng):
+    theta = rng.standard_normal((3, 5)).astype(dtype)
+    check(fl.penalty, [theta], lambda x: (abs(x) / 4 + 3 * x**2).sum(), l1=0.25, l2=3)
+
+
+def test_a_broadcast_variable_gets_the_sum_of_its_repeats(rng):
+    p, z = rows.softmax(rng.standard_normal((3, 4))), rng.standard_normal(4)
+
+    def total(x):
+        return sum(oracle.measure("kl_divergence", row, x) for row in p)
+
+    check(fl.kl_divergence, [p, L(z)], total, reduction="sum")
+    check(fl.l2_loss, [z, np.array(0.5)], lambda x: ((z - x) ** 2).mean(), reduction="mean")
+
+
+@pytest.mark.parametrize("name", oracle.TERMS)
+@pytest.mark.parametrize("classes", [5, 400])
+def test_hard_rows_have_finite_gradients_and_masked_classes_get_0(name, classes, dtype, rng):
+    given = rows.arguments(
+        ["logits"] * (1 + (name != "entropy")), rows.hard_logits(rng, classes), dtype
+    )
+    slopes = fl.value_and_grad(getattr(fl, name), *given)[1]
+    assert np.isfinite(slopes).all()
+    assert not slopes[given[-1].values == -np.inf].any()
+
+
+def test_edges():
+    z = np.array([[np.nan, 0], [40, 0]])
+    slopes = fl.value_and_grad(fl.cross_entropy, [-1, 0], L(z), ignore_index=-1)[1]
+    assert_allclose(slopes, [[0, 0], special.expit(-40) * np.array([-1, 1])], 1e-12)
+    assert_array_equal(fl.value_and_grad(fl.l1_loss, [1, 1, 1], [0, 1, 2])[1], [-1, 0, 1])
+    assert_array_equal(fl.value_and_grad(fl.penalty, [0, -2], l1=1)[1], [0, -1])
+    slopes = fl.value_and_grad(fl.entropy, L([[np.nan, 0], [0, 0]]), errors="nan")[1]
+    assert_array_equal(slopes, [[np.nan, np.nan], [0, 0]])
+    with pytest.warns(RuntimeWarning, match="no samples"):
+        slopes = fl.value_and_grad(
+            fl.cross_entropy, [0], L([[1, 2]]), ignore_index=0, reduction="mean"
+        )[1]
+    assert_array_equal(slopes, [[0, 0]])
+
+
+@pytest.mark.parametrize("shape", [(1, 700_001), (900, 1001), (200_000, 3)], ids=str)
+def test_large_inputs_in_place(shape, rng):
+    z, labels = rng.standard_normal(shape), rng.integers(shape[1], size=shape[0])
+    expected = special.softmax(z, -1)
+    expected[np.arange(len(z)), labels] -= 1
+    assert_allclose(fl.value_and_grad(fl.cross_entropy, labels, L(z))[1], expected, 1e-11, 1e-15)
+    fl.value_and_grad(fl.cross_entropy, labels, L(z), out=z)
+    assert_allclose(z, expected, 1e-11, 1e-15)
+
+
+def test_bad_input_leaves_the_logits_whole_though_they_are_out(rng):
+    z = rng.standard_normal((500, 700))
+    before = z.copy()
+    with pytest.raises(ValueError, match=r"p\[499\] is 700"):
+        fl.value_and_grad(fl.cross_entropy, [0] * 499 + [700], L(z), out=z)
+    assert_array_equal(z, before)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: fl.value_and_grad(np.sum, [1]), "must be a loss of fastloss"),
+        (lambda: fl.value_and_grad(fl.gaussian_kl, 0, 1, 0, 1), "no gradient"),
+        (lambda: fl.value_and_grad(fl.l1_loss, [1], [1], base=2), "no option 'base'"),
+        (
+            lambda: fl.value_and_grad(fl.l1_loss, [1], [1], out=np.empty(2)),
+            "the gradient has shape",
+        ),
+    ],
+)
+def test_refusals(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()

@@ -1,0 +1,29 @@
+"""The accuracy tests can fail: they catch faults that are planted in a copy of the package."""
+
+import shutil
+
+import pytest
+
+from . import processes
+
+FAULTS = {
+    "nothing": ("__init__.py", "__all__ = [", "__all__  = ["),
+    "a wrong coefficient": ("_simd/coefficients.py", "0.961796693921155,", "0.961796697921155,"),
+    "a dropped tail element": (
+        "_kernels/operands.py",
+        "(1 << count % width) - 1,",
+        "((1 << count % width) - 1) >> 1,",
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_planted_fault_is_caught(fault, tmp_path):
+    file, old, new = FAULTS[fault]
+    processes.edit(processes.copy_of_package(tmp_path) / file, old, new)
+    shutil.copytree(processes.ROOT / "tests", tmp_path / "tests")
+    test = "test_every_element_counts_at_each_boundary[float64-entropy-probabilities]"
+    run = processes.start("-m", "pytest", f"tests/test_accuracy.py::{test}", cwd=tmp_path)
+    output = run.communicate()[0]
+    assert run.returncode == (fault != "nothing"), output
+    assert ("AssertionError" in output or "ValueError" in output) == (fault != "nothing")

@@ -1,0 +1,82 @@
+"""entr, rel_entr and xlogy: SciPy's special cases, mpmath's digits and NumPy's protocol."""
+
+import itertools
+import pickle
+
+import mpmath as mp
+import numpy as np
+import pytest
+from numpy import inf, nan
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special
+
+import fastloss as fl
+
+from . import oracle, processes
+
+EXACT = {
+    "entr": lambda x: -x * mp.log(x),
+    "rel_entr": lambda x, y: x * mp.log(x / y),
+    "xlogy": lambda x, y: x * mp.log(y),
+}
+ufuncs = pytest.mark.parametrize("name", EXACT)
+
+
+@ufuncs
+def test_special_cases_are_scipys_and_raise_no_warning(name, dtype):
+    ufunc, values = getattr(fl, name), [0, -0.0, 1, -1, 0.5, 3, inf, -inf, nan]
+    cases = np.array(list(itertools.product(values, repeat=ufunc.nin)) * 20, dtype).T.copy()
+    expected = getattr(special, name)(*cases)
+    assert_allclose(ufunc(*cases), expected, 1e-6, strict=True)
+    assert_allclose([ufunc(*case) for case in cases.T[:81]], expected[:81], 1e-6)
+
+
+@ufuncs
+def test_accuracy(name, dtype, rng):
+    info, ufunc = np.finfo(dtype), getattr(fl, name)
+    x, y = np.exp2(rng.uniform(info.minexp - info.nmant + 1, info.maxexp - 12, (2, 900)))
+    x[:300], y[:300] = 1 + rng.standard_normal((2, 300)) * 10 ** rng.uniform(-9, -1, (2, 300))
+    y[300:400] = x[300:400] * 1.00001
+    arguments = [x.astype(dtype), y.astype(dtype)][: ufunc.nin]
+    exact = map(EXACT[name], *(map(mp.mpf, a.tolist()) for a in arguments))
+    oracle.assert_accurate(ufunc(*arguments), list(exact))
+
+
+@ufuncs
+def test_the_ufunc_protocol(name, rng):
+    ufunc, theirs = getattr(fl, name), getattr(special, name)
+    arguments = [rng.random((5, 40))[:, ::-2], rng.random(20)][: ufunc.nin]
+    out, mask = np.full((5, 20), 7.0), rng.random(20) < 0.5
+    assert ufunc(*arguments, out=out, where=mask) is out
+    assert_allclose(out, np.where(mask, theirs(*arguments), 7), 1e-13)
+    assert isinstance(ufunc, np.ufunc)
+    assert pickle.loads(pickle.dumps(ufunc)) is ufunc
+    for stored in "?", "i1", "i2", "i8", "f2":
+        ones = [np.ones(3, stored)] * ufunc.nin
+        assert_array_equal(ufunc(*ones), np.zeros(3, np.promote_types(stored, "f4")), strict=True)
+
+
+@ufuncs
+def test_any_strides_of_the_inputs_and_of_out(name, dtype, rng):
+    ufunc, theirs = getattr(fl, name), getattr(special, name)
+    x, y = rng.random((2, 9000)).astype(dtype)
+    parts = [slice(3000), slice(1, None, 3), slice(5999, 2999, -1)]
+    for first, second, written in itertools.product(parts, [*parts, 7], parts):
+        found, expected = np.zeros((2, 9000), dtype)
+        arguments = [x[first], y[second]][: ufunc.nin]
+        ufunc(*arguments, out=found[written])
+        expected[written] = theirs(*(np.asarray(a, float) for a in arguments))
+        assert_allclose(found, expected, 1e-6)
+    expected = theirs(*[x, y][: ufunc.nin])
+    assert_allclose(ufunc(*[x, y][: ufunc.nin], out=x), expected, 1e-5, 1e-7)
+
+
+def test_reduce_and_accumulate(rng):
+    x = rng.uniform(2.6, 2.8, 1500)
+    assert_allclose(fl.xlogy.reduce(x), special.xlogy.reduce(x), 1e-11)
+    assert_allclose(fl.xlogy.accumulate(x), special.xlogy.accumulate(x), 1e-11)
+
+
+def test_a_ufunc_crosses_to_a_process_that_has_not_built_it():
+    code = f"import pickle; print(pickle.loads({pickle.dumps(fl.xlogy)!r})(0, 0))"
+    assert processes.run(code) == "0.0"
