@@ -5,6 +5,8 @@ from dataclasses import replace
 from .cases import Case
 
 P, Z, LABELS, VALUES = "probabilities", "logits", "labels", "values"
+LARGE, MEDIUM = 2**25, 10**5
+HARD = "confident", "near", "masked", "sparse", "subnormal"
 GRADIENT = "mean", "gradient"
 # Each public function, in the forms that it is most used in.
 FUNCTIONS = [
@@ -65,3 +67,27 @@ def pipeline(values: int) -> list[Case]:
 
 def every_path(values: int) -> list[Case]:
     return every_function(values) + pipeline(values)
+
+
+def _core() -> list[Case]:
+    """128 MB an operand."""
+    return [
+        sized(case, LARGE * 4 // size, classes, dtype=f"float{8 * size}")
+        for case in CORE
+        for size in (4, 8)
+        for classes in (500, 50257, 150_000)
+    ]
+
+
+SUITES = {
+    "core": _core(),
+    "pipeline": pipeline(LARGE),
+    "family": [sized(case, LARGE) for case in FUNCTIONS[len(CORE) :]],
+    "hard": [
+        sized(case, LARGE, 32000, data=data)
+        for case in (ENTROPY, LOSS, FUNCTIONS[5], KL)
+        for data in HARD
+    ],
+    "medium": every_function(MEDIUM),
+    "row": every_function(10, 10),
+}

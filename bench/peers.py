@@ -154,8 +154,7 @@ def installed() -> list[str]:
 def leaves(result: Any) -> list[np.ndarray]:
     """Any contender's result, as a list of NumPy arrays."""
     if isinstance(result, fl.Report):
-        names = "kl", "entropy_p", "entropy_q", "same_top", "loss_p", "loss_q"
-        result = tuple(getattr(result, name) for name in names)
+        result = tuple(column for name, column in result.columns().items() if name != "counted")
     parts = result if isinstance(result, tuple) else (result,)
     return [
         np.asarray(p.float() if str(getattr(p, "dtype", "")) == "torch.bfloat16" else p)

@@ -12,7 +12,6 @@ from .cases import MEASURES, POINTWISE, Case, make_inputs, ours
 from .race import LIMIT, OURS, Race, best_times, race
 
 _LARGE = 10**7
-_HARD = "confident", "near", "masked", "sparse", "subnormal"
 
 
 def _log_uniform(rng: random.Random, low: float, high: float) -> int:
@@ -47,7 +46,7 @@ def draw(rng: random.Random, case: Case, least: float, most: float) -> Case:
         dtype = "bfloat16"  # In float16, probabilities underflow to 0 and results are infinite.
     case = catalogue.sized(case, values, classes, dtype=dtype)
     if measure and rng.random() < 0.4:
-        case = replace(case, data=rng.choice(_HARD))
+        case = replace(case, data=rng.choice(catalogue.HARD))
     if rng.random() < 0.35 and case.function != "continuous_kl":
         shares = measure and len(case.forms) == 2 and case.forms[0] != "labels"
         layouts = ["F", "sliced", *["NCHW"] * measure, *["shared"] * shares]

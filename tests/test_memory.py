@@ -2,45 +2,32 @@
 
 import math
 import sys
-import tracemalloc
 
 import numpy as np
 import pytest
 
 import fastloss as fl
-from bench import cases, catalogue, peers
+from bench import cases, catalogue
+from bench.memory import traced_memory
 
 from . import processes
 
 
-def extra_memory(call):
-    """Peak bytes beyond the results. Kernels take all their memory from NumPy, or a fixed stack."""
-    call()
-    tracemalloc.start()
-    try:
-        result = call()
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    parts = result.columns().values() if isinstance(result, fl.Report) else peers.leaves(result)
-    return peak - sum(part.nbytes for part in parts)
-
-
 @pytest.mark.parametrize("case", catalogue.every_path(4 * 10**6), ids=str)
 def test_no_temporary_grows_with_the_input(case):
-    assert extra_memory(cases.ours(case, cases.make_inputs(case))) < 2**20
+    assert traced_memory(cases.ours(case, cases.make_inputs(case))) < 2**20
 
 
 def test_the_measurement_sees_a_copy():
     p = np.full((4000, 1000), 1e-3, np.float32)
-    assert extra_memory(lambda: fl.entropy(p.copy())) > p.nbytes / 2
+    assert traced_memory(lambda: fl.entropy(p.copy())) > p.nbytes / 2
 
 
 def test_a_gradient_can_replace_its_logits_without_a_copy():
     z, labels = np.zeros((4000, 1000), np.float32), np.zeros(4000, int)
     options = {"reduction": "mean", "out": z}
     assert (
-        extra_memory(
+        traced_memory(
             lambda: fl.value_and_grad(fl.cross_entropy, labels, fl.Logits(z), **options)[0]
         )
         < 2**20

@@ -1,0 +1,19 @@
+"""What the figures were measured on."""
+
+import platform
+from importlib.metadata import version
+from importlib.util import find_spec
+
+import fastloss as fl
+from fastloss._simd import target
+
+
+def describe(libraries: tuple[str, ...] = ("numba", "numpy")) -> str:
+    versions = [f"{name} {version(name)}" for name in libraries if find_spec(name)]
+    cpu = (
+        f"{platform.machine()} ({target.identity()[1]}, {8 * target.register_bytes()}-bit vectors)"
+    )
+    threads = f"{fl.get_num_threads()} threads"
+    return ", ".join(
+        [cpu, threads, platform.system(), f"Python {platform.python_version()}", *versions]
+    )

@@ -1,0 +1,36 @@
+"""Each case through fastloss, beside the limit and the peers."""
+
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+import pytest
+
+from . import catalogue
+from .cases import make_inputs, ours
+from .peers import PEERS, agrees
+from .race import contender
+
+inputs_of = lru_cache(1)(make_inputs)
+CASES = {f"{suite}-{case}": case for suite, cases in catalogue.SUITES.items() for case in cases}
+
+
+@pytest.fixture(scope="module", params=CASES)  # The scope keeps a case's contenders together.
+def case(request):
+    whole, shrink = CASES[request.param], request.config.getoption("shrink")
+    if whole.size <= catalogue.MEDIUM:
+        return whole
+    longer = "rows" if whole.rows > 1 else "classes"
+    return replace(whole, **{longer: max(1, getattr(whole, longer) // shrink)})
+
+
+def test_speed(case, name, benchmark, times):
+    inputs, benchmark.group = inputs_of(case), str(case)
+    with np.errstate(all="ignore"):
+        call = contender(name, case, inputs)
+        first = call()
+        assert name not in PEERS or agrees(case, first, ours(case, inputs)())
+        del first
+        benchmark(call)
+    if benchmark.enabled:
+        times[case][name] = benchmark.stats.stats.min

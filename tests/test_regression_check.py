@@ -1,0 +1,52 @@
+"""The regression check's decisions, on made-up timings."""
+
+import numpy as np
+import pytest
+
+from bench import regression
+from bench.verdict import Ratio
+
+NAMES = [f"case {number}" for number in range(20)]
+
+
+class Simulated:
+    def __init__(self, rng, noise=0.02, slowdown=1.0, peak=1000, names=NAMES):
+        self.rng, self.noise, self.slowdown, self.peak, self.names = (
+            rng,
+            noise,
+            slowdown,
+            peak,
+            names,
+        )
+
+    def sample(self, only=()):
+        found = {name: (self.rng.lognormal(0, self.noise), 1000) for name in self.names}
+        found[NAMES[0]] = found[NAMES[0]][0] * self.slowdown, self.peak
+        return {name: found[name] for name in only or found}
+
+
+@pytest.mark.parametrize(
+    ("change", "status", "flagged"),
+    [
+        ({}, 0, {}),
+        ({"slowdown": 1.05}, 0, {}),
+        ({"slowdown": 0.5, "names": [*NAMES, "new"]}, 0, {}),
+        ({"slowdown": 1.2}, 1, {NAMES[0]: "slower"}),
+        ({"peak": 10**6}, 1, {NAMES[0]: "more memory"}),
+        ({"names": NAMES[:-1]}, 1, {NAMES[-1]: "missing"}),
+    ],
+)
+def test_verdicts(change, status, flagged, rng):
+    result = regression.compare(Simulated(rng), Simulated(rng, **change))
+    verdicts = {name: row["verdict"] for name, row in result["benchmarks"].items()}
+    assert (result["status"], verdicts) == (status, dict.fromkeys(NAMES, "ok") | flagged)
+
+
+def test_noise_is_called_noise(rng):
+    assert regression.compare(Simulated(rng, 0.3), Simulated(rng, 0.3))["status"] == 2
+
+
+@pytest.mark.parametrize("pairs", [6, 15])
+def test_the_interval_holds_the_true_ratio_nine_times_in_ten(pairs, rng):
+    ratios = [Ratio.of(*rng.lognormal(0, 0.1, (2, pairs))) for _ in range(2000)]
+    assert 0.9 <= np.mean([ratio.low <= 1 <= ratio.high for ratio in ratios]) < 0.99
