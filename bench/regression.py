@@ -122,9 +122,7 @@ def compare(base: Side, head: Side) -> dict[str, Any]:
 
 
 def _print(result: dict[str, Any]) -> None:
-    print(
-        f"{'head/base':>9} {'90% interval':>13} {'base µs':>10} {'head µs':>10} {'base KB':>8} {'head KB':>8}"
-    )
+    print("head/base  90% interval    base µs    head µs  base KB  head KB")
     rows = result["benchmarks"].items()
     for name, row in sorted(
         rows, key=lambda r: (r[1]["verdict"] != "ok", r[1].get("ratio", {}).get("median", 0))

@@ -48,6 +48,7 @@ def ufunc_loop(scalar):
         built = build_ufunc_wrapper(
             scalar.library, scalar.target_context, name, scalar.signature, False, scalar
         )
+        built.library.finalize()
         return built.library.get_asm_str()
 
 

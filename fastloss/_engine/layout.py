@@ -13,6 +13,7 @@ _ALONG_FROM = 192  # Classes from which a contiguous row fills vectors better th
 _ALONG_BLOCK = 64  # Vectors. Two operands' blocks stay in the first-level cache.
 _CACHED = 2**16  # Elements of a group, which a second sweep should find in the second-level cache.
 _PREFETCH_BYTES = 8192
+_ACROSS_AHEAD = 2048  # Classes up to which a whole group can be fetched ahead.
 _LEAST_TASK, _MOST_TASK, _WANTED_TASKS, _MOST_TASKS = 2**16, 2**22, 128, 4096
 _FEW_GROUPS = 16
 
@@ -100,7 +101,7 @@ class Walk:
         length, width = self.classes.length, self.width
         class_stride, row_stride = self.classes.strides[operand], self.run.strides[operand]
         step = class_stride * (width if self.along else 1)
-        if length > self.block:
+        if length > (self.block if self.along else _ACROSS_AHEAD):
             return self.block * class_stride * (1 + self.along), step
         if self.along:
             return _ceil(_PREFETCH_BYTES, abs(length * class_stride) or 1) * row_stride, step

@@ -80,7 +80,7 @@ class Mass(Part):
         self.reads = {form.name: form.absent} | ({measure: 0} if measure else {})
         tracked = form.needs_peak or (self._split and form.tracks_peak)
         self.peaks = {form.name: form.floor} if tracked else {}
-        self._total, self._rest, self._least = (
+        self.total_key, self._rest, self._least = (
             f"{form.name} {key}" for key in ("total", "rest", "least")
         )
 
@@ -90,7 +90,7 @@ class Mass(Part):
     def visit(self, at: Step) -> None:
         form, x, peak = self.form, at[self.form.name], self.peak_at(at)
         mass = form.mass(x, peak)
-        at.add(self._total, mass, at[self._measure] if self._measure else None)
+        at.add(self.total_key, mass, at[self._measure] if self._measure else None)
         if self._split:
             at.add(self._rest, mass, only=~form.is_top(x, peak))
         if isinstance(form, Raw) and form.rows.precise:
@@ -100,7 +100,7 @@ class Mass(Part):
             at.least(self._least, x)
 
     def total(self, sums: Named) -> Lanes:
-        return sums[self._total]
+        return sums[self.total_key]
 
     def rest(self, sums: Named) -> Lanes:
         return sums[self._rest]
@@ -112,7 +112,7 @@ class Mass(Part):
         # Adding 0·total keeps a NaN that would otherwise vanish with the mass.
         total = self.form.rescale(self.total(sums), before, after) + self.total(sums) * 0
         rest = {self._rest: where(after > before, total, sums[self._rest])} if self._split else {}
-        return {self._total: total} | rest
+        return {self.total_key: total} | rest
 
     def result(self, sums: Named) -> Distribution:
         form, total = self.form, self.total(sums)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from .._simd.elementary import exp_floor, log2_of_product
 from .._simd.lanes import Lanes, maximum, where
 from .distribution import Distribution, Mass, Reach, survives_underflow
-from .forms import Form, FormName, Logits, Raw, everywhere, make_form
+from .forms import Form, FormName, Logits, Raw, Weights, boost, everywhere, lift, make_form
 from .interface import Formula, Named, Outcome, Part, Rows, Step
 
 NEGLIGIBLE = 1e-31  # A tenth of the absolute error that is promised.
@@ -24,6 +24,7 @@ class Surprise(Part):
         )
         self._splits = not q.form.tracks_peak and p is not q
         self.reads = {CLASS_WEIGHT: 0} if weighted else {}
+        self._lift = 2.0 ** boost(p.form.rows.real) if isinstance(p.form, Weights) else 1.0
 
     def visit(self, at: Step) -> None:
         p, q = self._p.form, self._q.form
@@ -34,7 +35,8 @@ class Surprise(Part):
         score, masks = q.score(at[q.name], self._q.peak_at(at)), isinstance(q, Logits)
         if masks and p is q:  # exp has this clamp already, and the mass is 0 where it acts.
             score, masks = maximum(exp_floor(score.kind), score), False
-        at.add(self._sum, mass, score, only=mass > 0 if masks else None)
+        lifted = lift(mass) if isinstance(p, Weights) else mass  # Products of subnormals are slow.
+        at.add(self._sum, lifted, score, only=mass > 0 if masks else None)
         if self._splits:
             at.add(self._below, mass, only=~q.is_top(at[q.name], self._q.peak_at(at)))
         if self._reach:
@@ -49,14 +51,14 @@ class Surprise(Part):
         moved = {key: sums[key] for key in kept if kept[key]}
         if self._q.peaks:
             drop = q.score(old[q.name], new[q.name])
-            moved[self._sum] += where(weight > 0, weight * drop, 0)
+            moved[self._sum] += where(weight > 0, weight * self._lift * drop, 0)
         if self._p.peaks:
             return {key: p.rescale(value, old[p.name], new[p.name]) for key, value in moved.items()}
         return moved
 
     def result(self, sums: Named, p: Distribution, q: Distribution) -> tuple[Lanes, Lanes]:
         """The cross-entropy, and where it is good."""
-        scores, good = sums[self._sum], p.good & q.good
+        scores, good = sums[self._sum] * (1 / self._lift), p.good & q.good
         if not q.form.tracks_peak:
             below = sums[self._below] if self._splits else self._q.rest(sums)
             scores = scores - below * log2_of_product(q.peak, q.peak.like(1), 0)

@@ -8,7 +8,7 @@ from .._simd.exact import cancelling_fma
 from .._simd.lanes import Lanes, fma, limits, maximum, where
 from .distribution import Distribution, Mass
 from .entropy import reads
-from .forms import FormName, Logits, Raw, Weights, boost, make_form
+from .forms import FormName, Logits, Raw, Weights, boost, lift, make_form
 from .interface import Formula, Outcome, Rows, Step, Visit
 from .kl import error_budget, logit_gap
 
@@ -76,7 +76,8 @@ class _Pair:
 
     def _scaled(self, side: Distribution, at: Step) -> Lanes:
         form, x = side.form, at[side.form.name]
-        tiny = float(limits(x.kind).tiny) * 4
+        # For logits, a floor far above the subnormals keeps its products out of them too.
+        tiny = self.scale * 2.0**-100 if self._logits else float(limits(x.kind).tiny) * 4
         if isinstance(form, Logits) and not (self.exact or form.rows.precise):
             return fma(form.lifted(x, side.peak).mass, 1 / side.total, tiny)
         return fma(form.mass(x, side.peak), side.share(side.total.like(self.scale)), tiny)
@@ -85,8 +86,8 @@ class _Pair:
         p, q = self.p, self.q
         u, v = self._scaled(p, at), self._scaled(q, at)
         if self._weights:
-            gap = cancelling_fma(at["p"], -(q.total / p.total), at["q"])
-            return u, v, gap * (self.scale / q.total)
+            gap = cancelling_fma(lift(at["p"]), -(q.total / p.total), lift(at["q"]))
+            return u, v, gap * (1 / q.total)
         if self._logits:
             assert isinstance(p.form, Logits)
             x = (

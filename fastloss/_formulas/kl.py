@@ -9,6 +9,7 @@ spread of x. Each row's error is estimated, and the few that fail go to the prec
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -48,6 +49,7 @@ class _Terms(Part):
 
     scale = 1.0  # Of the sums, over the forms' own masses.
     exact_gap = True
+    totals = "U", "V"  # Their keys.
 
     def __init__(self, p: Form, q: Form) -> None:
         self.p, self.q, self.reach = p, q, Reach(p, q)
@@ -63,7 +65,7 @@ class _Terms(Part):
         # The two factors do not cancel each other's errors, so they take the better exp.
         alpha, beta = (exp(drop, low=drop.like(0)) for drop in (p_drop, q_drop))
         delta = q_drop - p_drop
-        u, v = sums["U"] * alpha, sums["V"] * beta
+        u, v = sums[self.totals[0]] * alpha, sums[self.totals[1]] * beta
         m, g = where(alpha > 0, sums["M"] * alpha, 0), where(beta > 0, sums["G"] * beta, 0)
         moved = m + where(u > 0, u * delta, 0)
         near, remainder = abs(delta) < 1, exp_and_remainder(delta)[1]
@@ -71,7 +73,7 @@ class _Terms(Part):
         # How much the rounding errors of the sums are magnified, to first order.
         size = where(near, g, v + u)
         slack = sums["slack"] * beta + maximum(size - new_g, 0)
-        return {"U": u, "V": v, "M": moved, "G": new_g, "slack": slack}
+        return {self.totals[0]: u, self.totals[1]: v, "M": moved, "G": new_g, "slack": slack}
 
     def distribution(self, form: Form, total: Lanes, sums: Named) -> Distribution:
         peak = sums[peak_key(form.name)] if self.peaks else everywhere(form.rows, 1)
@@ -80,15 +82,13 @@ class _Terms(Part):
         return Distribution(form, peak, total, good)
 
     def result(self, sums: Named) -> Divergence:
-        p, q = (
-            self.distribution(self.p, sums["U"], sums),
-            self.distribution(self.q, sums["V"], sums),
-        )
+        u, v = (sums[key] for key in self.totals)
+        p, q = self.distribution(self.p, u, sums), self.distribution(self.q, v, sums)
         if isinstance(self.p, Raw):
             value = 0 - sums["M"] * (1 / self.scale)
             sure = abs(value) < math.inf
         else:
-            value, sure = self._normalised(sums)
+            value, sure = self._normalised(u, v, sums)
             sure &= survives_underflow(self.p, value, self.reach.depth(sums, q), 1e-19)
         impossible = self.reach.impossible(sums)
         good = p.good & q.good & (sure | impossible)
@@ -96,9 +96,9 @@ class _Terms(Part):
             good &= sums["nan"] > 0
         return Divergence(where(impossible, math.inf, value), good, p, q, sums)
 
-    def _normalised(self, sums: Named) -> tuple[Lanes, Lanes]:
-        share = 1 / sums["U"]
-        g, m, quotient = sums["G"] * share, sums["M"] * share, sums["V"] * share
+    def _normalised(self, u: Lanes, v: Lanes, sums: Named) -> tuple[Lanes, Lanes]:
+        share = 1 / u
+        g, m, quotient = sums["G"] * share, sums["M"] * share, v * share
         t = g + m
         near = abs(quotient - 1.25) < 0.75
         ratio = log_ratio(t.like(1), where(near, t + 1, quotient), where(near, t, quotient - 1))
@@ -118,19 +118,30 @@ class _LogitTerms(_Terms):
 
     p: Logits
 
+    def __init__(self, p: Form, q: Form, masses: Sequence[Mass]) -> None:
+        """If the sweep has the two `masses` anyway, they serve as U and V."""
+        super().__init__(p, q)
+        self._alone = not masses
+        if masses:
+            self.totals = masses[0].total_key, masses[1].total_key
+
     def visit(self, at: Step) -> None:
         z, w, z_peak, w_peak = at["p"], at["q"], at.peak("p"), at.peak("q")
         # Where u is nothing beside v, raise it to e^-cap·v, so that v = u·e^x holds there too.
         cap = 30 if z.kind == F32 else 60
         x = minimum(logit_gap(self.p, z, w, z_peak, w_peak), cap)
-        u = exp(maximum(self.q.log_mass(w, w_peak) - cap, self.p.log_mass(z, z_peak)))
         growth, remainder = exp_and_remainder(x)
-        at.add("U", u)
-        at.add("V", u, growth)
+        if self._alone:
+            u = exp(maximum(self.q.log_mass(w, w_peak) - cap, self.p.log_mass(z, z_peak)))
+            at.add("U", u)
+            # A masked w under a present z hides from V, but then the result is inf whatever V is.
+            at.add("V", u, growth)
+            at.least("nan", where(unordered(z, w), x.like(0), 1))
+        else:
+            v, least = self.q.mass(w, w_peak), float(limits(z.kind).tiny) * math.exp(cap)
+            u = maximum(where(v > least, v * math.exp(-cap), 0), self.p.mass(z, z_peak))
         at.add("M", u, x)
         at.add("G", u, remainder)
-        # A masked w under a present z hides from V, but then the result is inf whatever V is.
-        at.least("nan", where(unordered(z, w), x.like(0), 1))
         self.reach.visit(at)
 
     def distribution(self, form: Form, total: Lanes, sums: Named) -> Distribution:
@@ -212,8 +223,10 @@ class KL(Formula):
             if rows.precise:
                 return found
             return found._replace(good=found.good & (abs(found.value) < math.inf))
-        terms = _LogitTerms(p, q) if self.same_temperature else _RatioTerms(p, q, self.measured)
-        return terms.result(rows.sweep(terms, *parts))
+        masses = [part for part in parts if isinstance(part, Mass)]
+        terms = _LogitTerms(p, q, masses) if self.same_temperature else _RatioTerms(p, q, self.measured)
+        # Last, so that its restatement of a shared total is the one that is kept.
+        return terms.result(rows.sweep(*parts, terms))
 
     def __call__(self, rows: Rows) -> Outcome:
         value, good, p, q, _ = self.divergence(rows, *self.forms(rows))

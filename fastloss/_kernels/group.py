@@ -25,6 +25,7 @@ class Group:
     active: Lanes
     classes: Lanes
     precise: bool = False
+    swept: bool = False
     columns: dict[str, Lanes] = field(default_factory=dict)
 
     def setting(self, name: str) -> Lanes:
@@ -39,7 +40,8 @@ class Group:
         return self.ports[operand].pick(index, only).to(self.real)
 
     def sweep(self, *parts: Part, wide: bool = False) -> Named:
-        sweep = Sweep(self.directions, self.ports, parts, self.real, self.present)
+        sweep = Sweep(self.directions, self.ports, parts, self.real, self.present, self.swept)
+        self.swept = True
         return self.replay.run(sweep, self.active, F64 if wide else self.real)
 
 

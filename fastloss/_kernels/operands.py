@@ -127,8 +127,12 @@ class Window:
     def store(self, step: Lanes, value: Lanes) -> None:
         self.vector(step).store(value.to(self._port.kind))
 
-    def prefetch(self, step: Lanes) -> None:
-        port = self._port
-        ahead = self._memory + port[Slot.PREFETCH_DISTANCE] + step * port[Slot.PREFETCH_STRIDE]
+    def prefetch(self, step: Lanes, again: bool) -> None:
+        """A group that is swept `again` is in the cache, which leaves time to fetch the next."""
+        port, distance = self._port, self._port[Slot.PREFETCH_DISTANCE]
+        if again and not port.operand.written:
+            following = port.directions[Plan.GROUP] * port[Slot.ROW_STRIDE]
+            distance = where(port.directions.along, following, distance)
+        ahead = self._memory + distance + step * port[Slot.PREFETCH_STRIDE]
         for offset in range(0, port.vector_bytes, CACHE_LINE):
             (ahead + offset).prefetch()

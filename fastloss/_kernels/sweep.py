@@ -79,7 +79,9 @@ class Sweep:
         parts: Sequence[Part],
         real: Kind,
         present: Lanes,
+        again: bool,
     ) -> None:
+        self._again = again
         self._directions, self._ports, self._real, self._present = directions, ports, real, present
         self._width, self._began = directions.spec.width, now()
         self._reads = {name: padding for part in parts for name, padding in part.reads.items()}
@@ -165,7 +167,7 @@ class Sweep:
             kept |= {key: Variable.of(self._full(0)) for key in ledger.sums}
             with loop(run, minimum(run + _RUN, steps)) as step:
                 for window in windows.values():
-                    window.prefetch(step)
+                    window.prefetch(step, self._again)
                 values = {name: windows[name].load(step).to(self._real) for name in self._reads}
                 with rebinding(self._began, for_this_row):
                     at = _Step(ledger, values, settled, index.get()).visit()

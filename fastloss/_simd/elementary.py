@@ -112,7 +112,7 @@ def log2_of_product(x: Lanes, factor: Lanes, boost: int) -> Lanes:
     """
     info, root = limits(x.kind), math.sqrt(2)
     # With this √2, the plain mantissa in [1, 2) is centred on the series.
-    bits = (x * (factor * (root * 2.0**boost))).bits()
+    bits = fma(x, factor * (root * 2.0**boost), float(info.tiny)).bits()
     mantissa = (bits & 2**info.nmant - 1 | x.like(1).bits()).view(x.kind)
     exponent = ((bits >> info.nmant) - (info.maxexp - 1 + boost)).to(x.kind)
     s = (mantissa - root) / (mantissa + root)
