@@ -3,69 +3,15 @@
 import math
 import threading
 from collections.abc import Callable
-from fractions import Fraction
-from typing import Any, NamedTuple, Self
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
-from ._engine import goals
 from ._engine.arrays import as_array, as_float64
 from ._engine.compute import compute_by_name, loss_behind, with_defaults
+from ._engine.moments import Sums, better_centre
 from .measures import cross_entropy, exponential, perplexity
-
-# A sum that is finite stays an exact fraction. Adding inf or NaN turns it into that float.
-_Sum = Fraction | float
-
-
-def _exact(number: float) -> _Sum:
-    return Fraction(number) if math.isfinite(number) else number
-
-
-def _add(a: _Sum, b: _Sum) -> _Sum:
-    return a + b if type(a) is type(b) else a if isinstance(a, float) else b
-
-
-def _rounded(number: _Sum) -> float:
-    try:
-        return float(number)
-    except OverflowError:
-        return math.inf if number > 0 else -math.inf
-
-
-class _State(NamedTuple):
-    """Σa, Σw, the number of samples, Σa², Σa·w and Σw², where a is a value times its weight w."""
-
-    total: _Sum = Fraction(0)
-    weight: _Sum = Fraction(0)
-    samples: _Sum = Fraction(0)
-    squares: _Sum = Fraction(0)
-    products: _Sum = Fraction(0)
-    square_weights: _Sum = Fraction(0)
-
-    @classmethod
-    def of(cls, batch: goals.Moments, centre: float) -> "_State":
-        state = cls(*map(_exact, batch))
-        if not state.finite:
-            return state._replace(squares=math.nan)
-        shift = Fraction(centre)
-        products = state.products + shift * state.square_weights
-        return state._replace(
-            squares=state.squares + shift * (state.products + products), products=products
-        )
-
-    @property
-    def finite(self) -> bool:
-        return not any(isinstance(value, float) for value in self)
-
-    @property
-    def centre(self) -> float:
-        return _rounded(self.total / self.weight) if self.finite and self.weight else 0.0
-
-    @property
-    def scatter(self) -> _Sum:
-        """Σ w²·(value - mean)²."""
-        mean = self.total / self.weight
-        return self.squares - mean * (2 * self.products - mean * self.square_weights)
 
 
 class Accumulator:
@@ -83,11 +29,13 @@ class Accumulator:
     """
 
     def __init__(self, loss: Callable[..., Any], **options: Any) -> None:
-        self._function, self._options = loss, with_defaults(self._summed(loss), options)
-        loss_options = loss_behind(self._summed(loss)).options
-        with_defaults(loss, options)
+        summed = cross_entropy if loss is perplexity else loss
+        self._function, self._loss = loss, loss_behind(summed)
+        if self._loss.name == "compare":
+            raise ValueError("compare is no single loss: accumulate kl_divergence, for one")
+        self._options = with_defaults(summed, {}) | with_defaults(loss, options)
         refused = {"reduction", "keepdims", "out", "sample_weight"}
-        refused |= set() if "normalize" in loss_options else {"axis"}
+        refused |= set() if "normalize" in self._loss.options else {"axis"}
         if refused := refused & options.keys():
             raise ValueError(
                 f"an Accumulator takes no {min(refused)}: it keeps the sum and mean of all "
@@ -98,33 +46,21 @@ class Accumulator:
             self._options["class_weight"] = as_float64(
                 as_array("class_weight", options["class_weight"])
             )
-        self._state, self._lock = _State(), threading.Lock()
-
-    @staticmethod
-    def _summed(loss: Callable[..., Any]) -> Callable[..., Any]:
-        loss = cross_entropy if loss is perplexity else loss
-        if loss_behind(loss).name == "compare":
-            raise ValueError("compare is no single loss: accumulate kl_divergence, for one")
-        return loss
+        self._sums, self._centre, self._lock = Sums(), 0.0, threading.Lock()
 
     def update(self, *arrays: Any, sample_weight: Any = None) -> Self:
         """Add a batch, given as the loss's positional arguments. An error changes nothing."""
-        loss = loss_behind(self._summed(self._function))
+        loss = self._loss
         if sample_weight is not None and "sample_weight" not in loss.keyword_arrays:
             raise ValueError(f"{loss.name} takes no sample_weight")
         named = self._options | {"sample_weight": sample_weight}
 
-        def measure(centre: float) -> tuple[_State, float]:
-            batch = compute_by_name(loss, arrays, named, goal="moments", centre=centre)
-            return _State.of(batch, centre), batch.squares
-
-        guess = self._state.centre
-        state, squares = measure(guess)
-        # Squares about a centre that is far from the batch's mean have rounded its scatter away.
-        far = state.finite and state.weight and not math.isclose(guess, state.centre, rel_tol=1e-13)
-        if far and state.scatter < squares * 1e-4:
-            state, _ = measure(state.centre)
-        return self._take(state)
+        measure = partial(compute_by_name, loss, arrays, named, goal="moments")
+        batch = measure(centre=(centre := self._centre))
+        if (better := better_centre(batch, centre)) is not None:
+            batch = measure(centre=better)
+            self._centre = centre = better
+        return self._take(Sums.of(batch, centre))
 
     def merge(self, other: "Accumulator") -> Self:
         """Add, in place, what another accumulator of the same loss and options has seen."""
@@ -136,39 +72,32 @@ class Accumulator:
         for name, mine in self._options.items():
             if not np.array_equal(mine, theirs := other._options[name]):
                 raise ValueError(f"cannot merge {name}={theirs!r} into {name}={mine!r}")
-        return self._take(other._state)
+        return self._take(other._sums)
 
-    def _take(self, state: _State) -> Self:
+    def _take(self, sums: Sums) -> Self:
         with self._lock:
-            self._state = _State(*map(_add, self._state, state))
+            self._sums = self._sums.plus(sums)
         return self
 
     @property
     def sum(self) -> float:
         """The sum of the samples' weighted values."""
-        return _rounded(self._state.total)
+        return self._sums.rounded("total")
 
     @property
     def weight(self) -> float:
         """What the mean divides by."""
-        return _rounded(self._state.weight)
+        return self._sums.rounded("weight")
 
     @property
     def count(self) -> int:
         """The number of samples, without those that were ignored, of weight 0, or invalid."""
-        return int(self._state.samples)
+        return int(self._sums.rounded("samples"))
 
     @property
     def mean(self) -> float:
         """NaN, with a RuntimeWarning, if there are no samples."""
-        state = self._state
-        usual = state.finite and state.weight
-        mean = (
-            state.centre
-            if usual
-            else float(goals.mean(_rounded(state.total), _rounded(state.weight)))
-        )
-        return float(exponential(mean)) if self._function is perplexity else mean
+        return self._reported(self._sums.mean)
 
     @property
     def stderr(self) -> float:
@@ -176,19 +105,19 @@ class Accumulator:
 
         It is NaN with fewer than two samples.
         """
-        state = self._state
-        if not state.finite or not state.weight or state.samples < 2:
-            return math.nan
-        variance = state.scatter * state.samples / (state.samples - 1) / state.weight**2
-        error = math.sqrt(max(0.0, _rounded(variance)))
-        return error * float(exponential(state.centre)) if self._function is perplexity else error
+        sums = self._sums
+        error = sums.stderr
+        scales = self._function is perplexity and not math.isnan(error)
+        return error * self._reported(sums.mean) if scales else error
 
-    def __getstate__(self) -> tuple[Any, ...]:
-        return self._function, self._options, self._state
+    def _reported(self, mean: float) -> float:
+        return float(exponential(mean)) if self._function is perplexity else mean
 
-    def __setstate__(self, pickled: tuple[Any, ...]) -> None:
-        self._function, self._options, self._state = pickled
-        self._lock = threading.Lock()
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        vars(self).update(pickled, _lock=threading.Lock())
 
     def __repr__(self) -> str:
         return f"<Accumulator of {self._function.__name__}: count={self.count}, sum={self.sum:g}>"

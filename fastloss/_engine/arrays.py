@@ -45,6 +45,8 @@ def result_dtype(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def as_float64(array: Array) -> Array:
+    if array.dtype == np.float64:
+        return array.copy()
     if array.dtype == BFLOAT16:
         array = np.asarray(array["bfloat16"].astype(np.uint32) << 16).view(np.float32)
     with np.errstate(invalid="ignore"):  # A signalling NaN sets the flag.

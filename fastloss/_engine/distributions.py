@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from .._formulas.kl import KL
 from . import options as check
 from .arrays import is_float, result_dtype
 from .faults import RowFaults
+from .logits import cooling
 from .problem import Binding, Goal, Input, Problem, Shape, refuse_logits, trailing, weight_axes
 
 OPTIONS = "axis", "base", "normalize", "reduction", "errors", "keepdims"
@@ -175,9 +175,7 @@ def _forms(
             settings[f"{name} tolerance"] = _SUM_TOLERANCE if checked else math.inf
         else:
             forms[name] = "logits" if side.temperature == 1 else "tempered"
-            settings[f"{name} coolness"] = coolness = 1 / side.temperature
-            residue = 1 / Fraction(side.temperature) - Fraction(coolness)
-            settings[f"{name} coolness residue"] = float(residue)
+            settings |= cooling(name, side.temperature)
     return forms, settings
 
 

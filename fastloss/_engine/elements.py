@@ -10,15 +10,18 @@ from .._formulas.pointwise import WEIGHT, Pointwise
 from . import faults
 from . import options as check
 from .arrays import fits_float32, is_float, result_dtype
+from .logits import cooling
 from .problem import Binding, Goal, Input, Problem, Shape, refuse_logits, trailing, weight_axes
 
 OPTIONS = "reduction", "axis", "errors", "base"
 _DISTANCE = {"target": faults.NUMBER, "prediction": faults.NUMBER}
+_LOGITS = {"target": faults.TARGET, "prediction": faults.NUMBER}
 _RULES = {
     "l1": _DISTANCE,
     "l2": _DISTANCE,
     "binary": {"target": faults.TARGET, "prediction": faults.CHANCE},
-    "binary logits": {"target": faults.TARGET, "prediction": faults.NUMBER},
+    "binary logits": _LOGITS,
+    "binary tempered": _LOGITS,
     "self information": {"p": faults.MASS},
     "penalty": {"theta": faults.NUMBER},
     "gaussian kl": {
@@ -36,10 +39,11 @@ def pose(term: str, inputs: Mapping[str, Input], options: Mapping[str, Any], goa
     settings |= {
         name: check.strength(name, options[name]) for name in ("l1", "l2") if name in options
     }
-    moderate = all(value == 0 or 1e-6 <= value <= 1e6 for value in settings.values())
-    if term == "binary" and (temperature := inputs["prediction"].temperature):
-        term, moderate = "binary logits", moderate and temperature == 1
-        settings["prediction coolness"] = 1 / temperature
+    temperature = inputs["prediction"].temperature if term == "binary" else None
+    moderate = all(not x or 1e-6 <= x <= 1e6 for x in (*settings.values(), temperature))
+    if temperature:
+        term = "binary logits" if temperature == 1 else "binary tempered"
+        settings |= cooling("prediction", temperature)
     rules = _RULES[term]
     operands = {name: inputs[name] for name in rules}
     shape = _common_shape(operands, broadcasts=term == "gaussian kl")
@@ -73,7 +77,7 @@ def pose(term: str, inputs: Mapping[str, Input], options: Mapping[str, Any], goa
     formula = Pointwise(term, weighted, writes_terms=reduction == "none", moments=goal == "moments")
     return Problem(
         formula,
-        single and not weighted and term != "gaussian kl",
+        single and not weighted,
         settings,
         shape,
         bindings,

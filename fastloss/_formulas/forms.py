@@ -150,18 +150,18 @@ class Logits(Form):
 
     def mass(self, x: Lanes, peak: Lanes) -> Lanes:
         if self.rows.precise:
-            return exp(*self._exponent(*exact_difference(x, peak)))
-        return exp(*self._exponent(x - peak))
+            return exp(*self.exponent(*exact_difference(x, peak)))
+        return exp(*self.exponent(x - peak))
 
     def lifted(self, x: Lanes, peak: Lanes) -> Lifted:
-        high, low = self._exponent(*exact_difference(x, peak))
+        high, low = self.exponent(*exact_difference(x, peak))
         assert low is not None
         power = boost(x.kind)
         floor = exp_floor(x.kind) + (2 - power) * LN2
         held = maximum(floor, high)
         return Lifted(exp_unguarded(held, where(high > floor, low, 0), power), high - held)
 
-    def _exponent(self, high: Lanes, low: Lanes | None = None) -> tuple[Lanes, Lanes | None]:
+    def exponent(self, high: Lanes, low: Lanes | None = None) -> tuple[Lanes, Lanes | None]:
         """Divide by the temperature and keep the rounding errors, which exp would magnify."""
         if not self.tempered:
             return high, low

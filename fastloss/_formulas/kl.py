@@ -224,7 +224,9 @@ class KL(Formula):
                 return found
             return found._replace(good=found.good & (abs(found.value) < math.inf))
         masses = [part for part in parts if isinstance(part, Mass)]
-        terms = _LogitTerms(p, q, masses) if self.same_temperature else _RatioTerms(p, q, self.measured)
+        terms = (
+            _LogitTerms(p, q, masses) if self.same_temperature else _RatioTerms(p, q, self.measured)
+        )
         # Last, so that its restatement of a shared total is the one that is kept.
         return terms.result(rows.sweep(*parts, terms))
 

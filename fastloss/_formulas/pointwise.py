@@ -3,10 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from .._simd.elementary import exp, log, log1p, log_quotient, series_remainder
-from .._simd.lanes import Lanes, fma, is_nan, maximum, where
+from .._simd.lanes import Lanes, fma, is_nan, limits, minimum, where
+from .forms import Logits
 from .interface import Formula, Outcome, Rows, Step, Visit, spread
 
 WEIGHT, SHARE = "element_weight", "share"
@@ -18,7 +20,7 @@ class Term(NamedTuple):
 
 
 def _sign(x: Lanes) -> Lanes:
-    return where(x > 0, 1, where(x < 0, -1, x * 0))
+    return where(x > 0, 1, where(x < 0, -1, x.like(0)))
 
 
 def _times(weight: Lanes, value: Lanes) -> Lanes:
@@ -53,29 +55,31 @@ def binary(rows: Rows, at: Step) -> Term:
     return Term(where(_is_probability(t) & _is_probability(y), value, math.nan), slope)
 
 
-def binary_logits(rows: Rows, at: Step) -> Term:
-    t, coolness = at["target"], rows.setting("prediction coolness")
-    z = at["prediction"] * coolness
-    odds = exp(-abs(z))
+def binary_logits(rows: Rows, at: Step, tempered: bool = False) -> Term:
+    t, z, form = at["target"], at["prediction"], Logits(rows, "prediction", tempered)
+    odds = exp(*form.exponent(-abs(z)))
     # The target's share on the side that the logit argues against.
     against = where(z > 0, 1 - t, t)
-    value = _times(against, abs(z)) + log1p(odds)
+    value = form.cooled(_times(against, abs(z))) + log1p(odds)
     slope = against - odds / (odds + 1)
-    slope = where(abs(z) < math.inf, where(z > 0, slope, -slope) * coolness, 0)
+    slope = where(abs(z) < math.inf, form.cooled(where(z > 0, slope, -slope)), 0)
     return Term(where(_is_probability(t) & ~is_nan(z), value, math.nan), slope)
 
 
 def self_information(rows: Rows, at: Step) -> Term:
     p = at["p"]
-    return Term(where((p >= 0) & (p < math.inf), where(p > 0, 0 - log(p), math.inf), math.nan))
+    # p·0 is NaN for an infinite p, as for NaN.
+    return Term(where(p > 0, fma(p, 0, -log(p)), where(p.equals(0), p.like(math.inf), math.nan)))
 
 
 def penalty(rows: Rows, at: Step) -> Term:
     theta = at["theta"]
     lasso, ridge = theta.like(rows.setting("l1")), theta.like(rows.setting("l2"))
-    shrink = _times(ridge, theta)
-    value = _times(fma(_sign(theta), shrink, lasso), abs(theta))
-    return Term(where(is_nan(theta), theta, value), fma(lasso, _sign(theta), shrink + shrink))
+    # An infinite θ is cut to size wherever it meets a strength of 0.
+    largest, size = float(limits(theta.kind).max), abs(theta)
+    cut = where(lasso + ridge > 0, theta.like(math.inf), largest)
+    value = fma(ridge, minimum(largest, size), lasso) * minimum(cut, size)
+    return Term(value, fma(lasso, _sign(theta), _times(ridge + ridge, theta)))
 
 
 def gaussian_kl(rows: Rows, at: Step) -> Term:
@@ -83,24 +87,29 @@ def gaussian_kl(rows: Rows, at: Step) -> Term:
     std_p, std_q, mean_p, mean_q = at["std_p"], at["std_q"], at["mean_p"], at["mean_q"]
     x, stretch = log_quotient(std_p, std_q), (std_p - std_q) / std_q
     remainder = where(abs(x) < 0.34, series_remainder(x), stretch - x)
-    # Halved first, so that the difference cannot overflow.
+    # Halved first, where the difference would overflow.
     apart = mean_p - mean_q
-    shift = where(abs(apart) < math.inf, apart / std_q, (mean_p * 0.5 - mean_q * 0.5) / std_q * 2)
+    fits = abs(apart) < math.inf
+    shift = where(fits, apart, mean_p * 0.5 - mean_q * 0.5) / std_q
+    shift = where(fits, shift, shift + shift)
     value = fma(shift * 0.5, shift, fma(stretch * 0.5, stretch, remainder))
-    valid = (std_p > 0) & (std_q > 0) & (maximum(std_p, std_q) < math.inf)
-    return Term(where(valid & (abs(mean_p) < math.inf) & (abs(mean_q) < math.inf), value, math.nan))
+    # Times 0, anything but a finite number is NaN.
+    value = fma(mean_p, 0, fma(mean_q, 0, fma(std_p, 0, fma(std_q, 0, value))))
+    return Term(where(minimum(std_p, std_q) > 0, value, math.nan))
 
 
 _PAIR = {"target": 0.0, "prediction": 0.0}
+_CERTAIN = {"target": 0.0, "prediction": -math.inf}
 _WIDE_PAIR = _PAIR | {"target residue": 0.0, "prediction residue": 0.0}
 # name: (term, the padding of each operand, at which the term is 0)
 TERMS: dict[str, tuple[Callable[[Rows, Step], Term], dict[str, float]]] = {
     "l1": (l1, _PAIR),
     "l2": (l2, _PAIR),
-    "l1 of wide integers": (lambda rows, at: l1(rows, at, residues=True), _WIDE_PAIR),
-    "l2 of wide integers": (lambda rows, at: l2(rows, at, residues=True), _WIDE_PAIR),
+    "l1 of wide integers": (partial(l1, residues=True), _WIDE_PAIR),
+    "l2 of wide integers": (partial(l2, residues=True), _WIDE_PAIR),
     "binary": (binary, _PAIR),
-    "binary logits": (binary_logits, {"target": 0.0, "prediction": -math.inf}),
+    "binary logits": (binary_logits, _CERTAIN),
+    "binary tempered": (partial(binary_logits, tempered=True), _CERTAIN),
     "self information": (self_information, {"p": 1.0}),
     "penalty": (penalty, {"theta": 0.0}),
     "gaussian kl": (gaussian_kl, {"mean_p": 0.0, "std_p": 1.0, "mean_q": 0.0, "std_q": 1.0}),

@@ -69,8 +69,8 @@ SETTINGS = (
     "label_smoothing",
     "l1",
     "l2",
-    "prediction coolness",
-    *(f"{p} {name}" for p in "pq" for name in ("tolerance", "coolness", "coolness residue")),
+    *(f"{side} tolerance" for side in "pq"),
+    *(f"{side} coolness{part}" for side in ("p", "q", "prediction") for part in ("", " residue")),
 )
 
 
