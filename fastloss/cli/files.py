@@ -1,11 +1,12 @@
 """Open the arrays that users name. Nothing is unpickled."""
 
 import math
+import mmap
 import os
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -59,8 +60,15 @@ def _choose(path: Path, key: str | None, keys: Sequence[str]) -> str:
     raise RefusalError(f"{str(path)!r} {lack}" + f": pick one of {listed} as FILE:KEY" * bool(keys))
 
 
+def _in_huge_pages(array: Any) -> Array:
+    """Mapping small pages takes longer than scoring them. Not every system takes this hint."""
+    with suppress(AttributeError, OSError):
+        array.base.madvise(mmap.MADV_HUGEPAGE)
+    return array
+
+
 def _npy(path: Path, _: str | None) -> Callable[[], Array]:
-    return partial(np.lib.format.open_memmap, path, "r")
+    return lambda: _in_huge_pages(np.lib.format.open_memmap(path, "r"))
 
 
 def _npz(path: Path, key: str | None) -> Callable[[], Array]:
@@ -86,7 +94,7 @@ def _safetensors(path: Path, key: str | None) -> Callable[[], Array]:
         dtype = tensors[0][(slice(0, 1),) * len(shape)].dtype
         # The format allows no gaps between tensors, and nothing after the last.
         offset = path.stat().st_size - sum(map(_stored_bytes, tensors))
-    return partial(np.memmap, path, dtype.newbyteorder("<"), "r", offset, shape)
+    return lambda: _in_huge_pages(np.memmap(path, dtype.newbyteorder("<"), "r", offset, shape))
 
 
 def _stored_bytes(tensor: Any) -> int:
