@@ -115,6 +115,22 @@ def test_lengths_scalars_and_out(loss, rng):
         assert_allclose(y, expected, 1e-12)
 
 
+@pytest.mark.parametrize("error", [1e-25, 0.3, 3e19])
+@pytest.mark.parametrize("weight", [1e-44, 1e-5, 1, 1e30])
+def test_float32_weights_of_any_size(error, weight):
+    y, weights = np.float32([error, 0, nan]), np.float32([weight, weight, 0])
+    square, w = mp.mpf(float(y[0])) ** 2, float(weights[0])
+    oracle.assert_accurate(fl.l2_loss(0, y, sample_weight=weights), [square * w, 0, 0])
+    mean = fl.l2_loss(0, y, sample_weight=weights, reduction="mean")
+    oracle.assert_accurate(mean, [square / 2], dtype=np.float32)
+    for out in None, y:
+        expected = float(y[0])
+        slopes = fl.value_and_grad(
+            fl.l2_loss, 0, y, sample_weight=weights, reduction="mean", out=out
+        )
+        oracle.assert_accurate(slopes[1], [expected, 0, 0])
+
+
 def test_a_float32_sum_does_not_drift():
     tenth = np.float32(0.1)
     mean = fl.l1_loss(np.broadcast_to(tenth, 10**8), np.float32(0), reduction="mean")

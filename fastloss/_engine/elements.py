@@ -74,10 +74,20 @@ def pose(term: str, inputs: Mapping[str, Input], options: Mapping[str, Any], goa
     ]
     single = dtype == np.float32 and moderate and all(fits_float32(x.dtype) for x in exact)
     weighted = WEIGHT in bindings
-    formula = Pointwise(term, weighted, writes_terms=reduction == "none", moments=goal == "moments")
+    if weighted:  # float32 would round a tiny float64 weight to 0.
+        single &= (
+            goal != "moments" and inputs["sample_weight"].dtype.newbyteorder("=") != np.float64
+        )
+    formula = Pointwise(
+        term,
+        weighted,
+        writes_terms=reduction == "none",
+        moments=goal == "moments",
+        narrow=weighted and single,
+    )
     return Problem(
         formula,
-        single and not weighted,
+        single,
         settings,
         shape,
         bindings,

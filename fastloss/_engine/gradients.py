@@ -54,6 +54,8 @@ def _fused(site: Site, output: Output, in_place: bool) -> Callable[..., Callable
     shared = problem.reduction == "mean" and problem.reduced is not None and bool(problem.weighing)
     if isinstance(formula, Pointwise):
         formula = replace(formula, writes_slopes=True, shared=shared)
+        if in_place and formula.narrow:  # There is no second try once the input is gone.
+            problem, formula = replace(problem, single=False), replace(formula, narrow=False)
     problem = replace(problem, formula=formula, raises=problem.raises and not in_place)
     arrays = dict(site.arrays)
     if shared:

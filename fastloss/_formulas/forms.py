@@ -28,7 +28,10 @@ def boost(kind: Kind) -> int:
 
 
 def lift(x: Lanes, factor: Lanes | float = 1.0) -> Lanes:
-    """x·factor·2^boost as a normal number: 0 becomes a mass too small to matter."""
+    """x·factor·2^boost as a normal number: 0 becomes a mass too small to matter.
+
+    On Zen 5, a fused multiply-add takes a subnormal x at full speed, and a plain product does not.
+    """
     return fma(x, factor * 2.0 ** boost(x.kind), float(limits(x.kind).tiny))
 
 

@@ -8,7 +8,7 @@ from .._simd.exact import cancelling_fma
 from .._simd.lanes import Lanes, fma, limits, maximum, where
 from .distribution import Distribution, Mass
 from .entropy import reads
-from .forms import FormName, Logits, Raw, Weights, boost, lift, make_form
+from .forms import FormName, Logits, Raw, Weights, boost, make_form
 from .interface import Formula, Outcome, Rows, Step, Visit
 from .kl import error_budget, logit_gap
 
@@ -86,7 +86,8 @@ class _Pair:
         p, q = self.p, self.q
         u, v = self._scaled(p, at), self._scaled(q, at)
         if self._weights:
-            gap = cancelling_fma(lift(at["p"]), -(q.total / p.total), lift(at["q"]))
+            a, b = (fma(at[name], self.scale, 0) for name in "pq")
+            gap = cancelling_fma(a, -(q.total / p.total), b)
             return u, v, gap * (1 / q.total)
         if self._logits:
             assert isinstance(p.form, Logits)

@@ -126,17 +126,19 @@ class Pointwise(Formula):
     writes_slopes: bool = False
     shared: bool = False  # Each slope is also divided by SHARE, the weight of its own mean.
     moments: bool = False  # Also what an Accumulator needs. This implies `weighted`.
+    # Weighs in float32. Where that leaves its range, the precise trace writes the row again.
+    narrow: bool = False
 
     def __call__(self, rows: Rows) -> Outcome:
         compute, padding = TERMS[self.term]
-        factor = rows.setting("factor")
+        factor, checks_range = rows.setting("factor"), self.narrow and not rows.precise
 
         def visit(at: Step) -> None:
             value, slope = compute(rows, at)
             weight = None
             if self.weighted:
                 weight = at[WEIGHT]
-                weight = where((weight >= 0) & (weight < math.inf), weight, math.nan)
+                weight = where(weight >= 0, fma(weight, 0, weight), math.nan)  # inf·0 is NaN.
                 value = _times(weight, value)
                 at.add("weight", weight)
             at.add("sum", value)
@@ -145,7 +147,10 @@ class Pointwise(Formula):
                 at.add("count", weight.like(1), only=(weight > 0) & ~is_nan(value))
                 for key, term in spread(value * factor, weight, rows.setting("centre")).items():
                     at.add(key, term)
-            if rows.precise:
+            if checks_range:
+                assert weight is not None
+                at.least("-largest weight", -weight)
+            if rows.precise and not self.narrow:
                 return
             if self.writes_terms:
                 at.write("terms", value * factor)
@@ -163,8 +168,11 @@ class Pointwise(Formula):
         value, weight = sums.pop("sum"), sums.pop("weight", None)
         if weight is None:
             weight = value.like(rows.classes)
-        if rows.precise or self.writes_terms:
+        if rows.precise or (self.writes_terms and not self.narrow):
             good = ~is_nan(value)
         else:
             good = abs(value) + weight < math.inf
+        if checks_range:
+            largest = -sums.pop("-largest weight")
+            good &= (largest <= 1e6) & ((largest >= 1e-6) | largest.equals(0))
         return Outcome(value, good, weight, tally=sums)

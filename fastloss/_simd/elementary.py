@@ -91,10 +91,15 @@ def _split(x: Lanes) -> tuple[Lanes, Lanes]:
     return (x.bits() - (exponent << places)).view(x.kind), exponent
 
 
-def _split_subnormal(x: Lanes) -> tuple[Lanes, Lanes]:
+def _mantissa(x: Lanes) -> Lanes:
+    """In [1, 2)."""
+    return (x.bits() & 2 ** limits(x.kind).nmant - 1 | x.like(1).bits()).view(x.kind)
+
+
+def _normal(x: Lanes) -> tuple[Lanes, Lanes]:
+    """x, times 2^60 if it is subnormal, and where it is."""
     tiny = x < float(limits(x.kind).tiny)
-    mantissa, exponent = _split(x * where(tiny, x.like(2.0**60), 1))
-    return mantissa, where(tiny, exponent - 60, exponent)
+    return where(tiny, fma(x, 2.0**60, 0), x), tiny
 
 
 def _log_from(difference: Lanes, total: Lanes, exponent: Lanes) -> Lanes:
@@ -112,17 +117,18 @@ def log2_of_product(x: Lanes, factor: Lanes, boost: int) -> Lanes:
     """
     info, root = limits(x.kind), math.sqrt(2)
     # With this √2, the plain mantissa in [1, 2) is centred on the series.
-    bits = fma(x, factor * (root * 2.0**boost), float(info.tiny)).bits()
-    mantissa = (bits & 2**info.nmant - 1 | x.like(1).bits()).view(x.kind)
-    exponent = ((bits >> info.nmant) - (info.maxexp - 1 + boost)).to(x.kind)
+    product = fma(x, factor * (root * 2.0**boost), float(info.tiny))
+    mantissa = _mantissa(product)
+    exponent = ((product.bits() >> info.nmant) - (info.maxexp - 1 + boost)).to(x.kind)
     s = (mantissa - root) / (mantissa + root)
     return fma(s, evaluate(LOG2_SERIES, s * s), exponent)
 
 
 def log(x: Lanes) -> Lanes:
     """log(x) for a finite positive x, subnormals included, and some finite number for any other."""
-    mantissa, exponent = _split_subnormal(x)
-    return _log_from(mantissa - 1, mantissa + 1, exponent)
+    x, raised = _normal(x)
+    mantissa, exponent = _split(x)
+    return _log_from(mantissa - 1, mantissa + 1, where(raised, exponent - 60, exponent))
 
 
 def log1p(x: Lanes) -> Lanes:
@@ -133,9 +139,14 @@ def log1p(x: Lanes) -> Lanes:
 
 def log_quotient(a: Lanes, b: Lanes) -> Lanes:
     """log(a / b) for finite positive numbers, whether nearly equal or too far apart to divide."""
-    (top, top_exponent), (bottom, bottom_exponent) = _split_subnormal(a), _split_subnormal(b)
-    bottom, steps = _bring_near(bottom, top)
-    exponent = top_exponent - bottom_exponent + (steps >> limits(a.kind).nmant)
+    (a, a_raised), (b, b_raised) = _normal(a), _normal(b)
+    near_a, steps = _bring_near(b, a)
+    # Both move by one power of two, to where their sum cannot overflow.
+    top = _mantissa(a)
+    bottom = (near_a.bits() - a.bits() + top.bits()).view(a.kind)
+    exponent = steps >> limits(a.kind).nmant
+    exponent = where(a_raised, exponent - 60, exponent)
+    exponent = where(b_raised, exponent + 60, exponent)
     return _log_from(top - bottom, top + bottom, exponent)
 
 
