@@ -9,11 +9,11 @@ from pathlib import Path
 
 _SCRIPTS = {
     "trivial": """
-import numba, numpy as np
+import numba
 @numba.njit(cache=True)
-def total(x):
-    return x.sum()
-total(np.ones(4))
+def following(x):
+    return x + 1
+following(1)
 """,
     "entropy": "fl.entropy(z + 0.25)",
     "cross_entropy": "fl.cross_entropy([0, 1], fl.Logits(z))",
