@@ -27,13 +27,18 @@ class Case:
     classes: int = 1000
     layout: str = "C"  # C, F, NCHW, sliced or shared (one reference for all rows)
     data: str = "easy"  # easy, confident, near, masked, sparse or subnormal
-    # mean, sum, weights, smoothing, temperature, ignore, gradient or accumulate
+    # mean, sum, weights, smoothing, temperature, ignore, gradient, accumulate or summary
     options: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        notes = [note for note in (self.layout, self.data) if note not in ("C", "easy")]
         shape = f"{self.rows}x{self.classes}"
-        return "-".join([self.function, *self.forms, self.dtype, shape, *notes, *self.options])
+        return "-".join([self.function, *self.forms, self.dtype, shape, *self.notes])
+
+    @property
+    def notes(self) -> list[str]:
+        return [
+            note for note in (self.layout, self.data, *self.options) if note not in ("C", "easy")
+        ]
 
     @property
     def size(self) -> int:
@@ -155,6 +160,8 @@ def ours(case: Case, inputs: Inputs) -> Callable[[], Any]:
         options.pop("reduction")
         total = fl.Accumulator(function, **options)
         return lambda: total.update(*arguments, **weights).mean
+    if "summary" in case.options:
+        return function(*arguments, **options).summary
     if "gradient" in case.options:
         function, arguments = fl.value_and_grad, [function, *arguments]
     elif case.function == "structural_risk":

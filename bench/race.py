@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -74,3 +74,9 @@ def race(case: Case, peers: Sequence[str], inputs: Inputs | None = None) -> Race
         wrong = [name for name in peers if not agrees(case, calls[name](), expected)]
         del expected
         return Race(case, best_times(calls), wrong)
+
+
+def hard_over_easy(case: Case) -> float:
+    cases = {"hard": case, "easy": replace(case, data="easy")}
+    seconds = best_times({name: ours(c, make_inputs(c)) for name, c in cases.items()}, 8)
+    return seconds["hard"] / seconds["easy"]

@@ -29,7 +29,11 @@ Sample = dict[str, tuple[float, int]]  # One process's least seconds and peak by
 
 
 class CannotRunError(Exception):
-    pass
+    status = 3
+
+
+class FailedError(CannotRunError):
+    status = 1
 
 
 @dataclass
@@ -58,7 +62,11 @@ class Side:
             capture_output=True,
             text=True,
         )
-        if not (report.exists() and report.stat().st_size):
+        failed = "\nFAILED " in run.stdout
+        if failed and self.name == "head":
+            raise FailedError(f"a benchmark fails:\n{run.stdout}")
+        # What fails in the base from the start is left out, so that a repair can pass.
+        if (failed and only) or not (report.exists() and report.stat().st_size):
             raise CannotRunError(
                 f"the {self.name}'s benchmarks did not run:\n{run.stdout}{run.stderr}"
             )
@@ -116,8 +124,9 @@ def compare(base: Side, head: Side) -> dict[str, Any]:
         if memory_rose(*peaks):
             rows[name]["verdict"] = "more memory"
     found, share = {row["verdict"] for row in rows.values()}, len(drifting) / len(expected)
-    noisy = "inconclusive" in found or share > _DRIFTING_SHARE
-    status = 1 if found - {"ok", "inconclusive"} else 2 if noisy else 0
+    steady = share <= _DRIFTING_SHARE
+    regressed = found & {"missing", "more memory"} or ("slower" in found and steady)
+    status = 1 if regressed else 0 if steady and found == {"ok"} else 2
     return {"status": status, "drifting_share": share, "benchmarks": rows}
 
 
@@ -172,6 +181,7 @@ def _run() -> int:
     add("--json", type=Path, default=_ROOT / "build" / "regression.json", metavar="FILE")
     given = parser.parse_args()
     given.json.parent.mkdir(parents=True, exist_ok=True)
+    given.json.unlink(missing_ok=True)
     with tempfile.TemporaryDirectory() as temporary:
         scratch, revision = Path(temporary), given.base or (None if given.pythons else "HEAD")
         tree = _export(revision, scratch / "tree") if revision else _ROOT
@@ -194,4 +204,4 @@ if __name__ == "__main__":
         sys.exit(_run())
     except (CannotRunError, OSError) as error:
         print(f"ci/regression: {error}", file=sys.stderr)
-        sys.exit(3)
+        sys.exit(getattr(error, "status", CannotRunError.status))

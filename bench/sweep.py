@@ -8,8 +8,8 @@ import sys
 from dataclasses import replace
 
 from . import catalogue, peers
-from .cases import MEASURES, POINTWISE, Case, make_inputs, ours
-from .race import LIMIT, OURS, Race, best_times, race
+from .cases import MEASURES, POINTWISE, Case
+from .race import LIMIT, OURS, Race, hard_over_easy, race
 
 _LARGE = 10**7
 
@@ -52,12 +52,6 @@ def draw(rng: random.Random, case: Case, least: float, most: float) -> Case:
         layouts = ["F", "sliced", *["NCHW"] * measure, *["shared"] * shares]
         case = replace(case, layout=rng.choice(layouts))
     return replace(case, options=_options(rng, case))
-
-
-def hard_over_easy(case: Case) -> float:
-    cases = {"hard": case, "easy": replace(case, data="easy")}
-    seconds = best_times({name: ours(c, make_inputs(c)) for name, c in cases.items()})
-    return seconds["hard"] / seconds["easy"]
 
 
 def _line(result: Race, hardness: float | None) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 SLOWER = 1.10
-_SUSPECT, _WIDE = 1.06, 1.18
+_SUSPECT, _WIDE, _UNSAFE = 1.06, 1.18, 1.25
 _MEMORY_SLACK = 2**16
 
 
@@ -37,7 +37,7 @@ class Ratio(NamedTuple):
 def judge(first: Ratio, rerun: Ratio, control: Ratio) -> str:
     """`control` is the base against itself, during the rerun."""
     if rerun.median <= SLOWER:
-        return "ok"
+        return "ok" if rerun.high <= _UNSAFE else "inconclusive"
     confirmed = first.median > 1 and rerun.low > max(1, control.median)
     return "slower" if confirmed and not control.drifts else "inconclusive"
 

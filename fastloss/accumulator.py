@@ -3,14 +3,14 @@
 import math
 import threading
 from collections.abc import Callable
-from functools import partial
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
 
 from ._engine.arrays import as_array, as_float64
 from ._engine.compute import compute_by_name, loss_behind, with_defaults
-from ._engine.moments import Sums, better_centre
+from ._engine.moments import Sums
 from .measures import cross_entropy, exponential, perplexity
 
 
@@ -31,8 +31,6 @@ class Accumulator:
     def __init__(self, loss: Callable[..., Any], **options: Any) -> None:
         summed = cross_entropy if loss is perplexity else loss
         self._function, self._loss = loss, loss_behind(summed)
-        if self._loss.name == "compare":
-            raise ValueError("compare is no single loss: accumulate kl_divergence, for one")
         self._options = with_defaults(summed, {}) | with_defaults(loss, options)
         refused = {"reduction", "keepdims", "out", "sample_weight"}
         refused |= set() if "normalize" in self._loss.options else {"axis"}
@@ -55,12 +53,10 @@ class Accumulator:
             raise ValueError(f"{loss.name} takes no sample_weight")
         named = self._options | {"sample_weight": sample_weight}
 
-        measure = partial(compute_by_name, loss, arrays, named, goal="moments")
-        batch = measure(centre=(centre := self._centre))
-        if (better := better_centre(batch, centre)) is not None:
-            batch = measure(centre=better)
-            self._centre = centre = better
-        return self._take(Sums.of(batch, centre))
+        found = compute_by_name(loss, arrays, named, goal="moments", centre=self._centre)
+        *others, last = found if isinstance(found, list) else [found]  # Dask gives one a block.
+        self._centre = last.centre
+        return self._take(reduce(Sums.plus, map(Sums.of, others), Sums.of(last)))
 
     def merge(self, other: "Accumulator") -> Self:
         """Add, in place, what another accumulator of the same loss and options has seen."""

@@ -9,6 +9,7 @@ import numpy as np
 from ._engine.arrays import is_lazy
 from ._engine.compute import compute
 from ._engine.distributions import OPTIONS, pose
+from ._engine.options import choice
 from ._engine.problem import Loss
 from ._summary import Summary, table
 
@@ -75,8 +76,6 @@ def compare(
     >>> report.same_top, report.summary()["worst_rows"]
     (array([ True, False]), [1, 0])
     """
-    if normalize is False:
-        raise ValueError("compare needs distributions, so normalize must be None or True")
+    normalize = choice("normalize", normalize, None, True)
     options = axis, None, normalize, "none", "raise", False, ignore_index
-    columns = compute(_COMPARE, (p, q, labels), options, goal="columns")
-    return Report(kl=columns.pop("value"), **columns)
+    return Report(**compute(_COMPARE, (p, q, labels), options, goal="columns"))

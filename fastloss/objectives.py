@@ -26,6 +26,8 @@ def value_and_grad(
     2.5 [ 1. -2.]
     """
     described = loss_behind(loss)
+    named = ("target", "prediction")[len(arrays) :]
+    arrays += tuple(options.pop(name) for name in named if name in options)
     if not described.differentiable:
         raise ValueError(f"{described.name} has no gradient in fastloss")
     return compute_by_name(
@@ -59,6 +61,8 @@ def structural_risk(
     >>> print(fl.structural_risk(fl.l1_loss, [1, 5], [2, 2], [3.0], l2=1))
     11.0
     """
-    if options.pop("reduction", "mean") != "mean":
-        raise ValueError("structural_risk always takes the mean: leave out reduction")
+    if options.pop("reduction", "mean") != "mean" or options.get("out") is not None:
+        raise ValueError(
+            "structural_risk takes the mean and returns it: leave out reduction and out"
+        )
     return loss(target, prediction, reduction="mean", **options) + penalty(theta, l1=l1, l2=l2)

@@ -105,6 +105,13 @@ def test_an_update_that_raises_changes_nothing():
     assert (total.count, total.mean, total.stderr) == (2, 2, 1)
 
 
+@pytest.mark.parametrize("weight", [1e-170, 1e170])
+def test_weights_whose_squares_leave_the_range_give_no_standard_error(weight):
+    total = fl.Accumulator(fl.l1_loss).update([1, 3], 0, sample_weight=weight)
+    assert total.mean == approx(2)
+    assert math.isnan(total.stderr)
+
+
 def test_nothing_infinity_and_nan():
     total = fl.Accumulator(fl.l1_loss, errors="nan")
     with pytest.warns(RuntimeWarning, match="no samples"):
@@ -124,7 +131,7 @@ def test_nothing_infinity_and_nan():
         (lambda: fl.Accumulator(fl.entropy, reduction="mean"), "takes no reduction"),
         (lambda: fl.Accumulator(fl.entropy, bsae=2), "no option 'bsae'"),
         (lambda: fl.Accumulator(fl.compare), "compare"),
-        (lambda: fl.Accumulator(len), "must be a loss of fastloss"),
+        (lambda: fl.Accumulator(len), "must be a single loss of fastloss"),
     ],
 )
 def test_refusals(call, message):

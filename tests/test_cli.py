@@ -114,6 +114,16 @@ def test_the_plot_keeps_a_name_as_text(run):
     assert all(text in drawing for text in (r"$\w$.npy", "Cross-entropy", "KL(reference"))
 
 
+def test_the_plot_takes_any_name_and_any_loss(files, run):
+    files["w"][..., 0] = np.finfo(float).min
+    np.save("模型\t", files["w"])
+    np.save("y", np.eye(3, 40, dtype=int))
+    assert run(["模型\t.npy", "--logits", "--labels", "y.npy", "--plot", "rows.png"])[::2] == (
+        0,
+        "",
+    )
+
+
 class Trap:
     def __reduce__(self):
         return os.mkdir, ("unpickled",)
@@ -133,6 +143,9 @@ def bad_files(files, monkeypatch):
     np.save("text", ["a"])
     np.save("half", np.zeros(3, ml_dtypes.bfloat16))
     np.save("number", 1.0)
+    np.save("column", np.zeros((9, 1)))
+    np.save("steps", np.zeros((9, 1, 5)))
+    save_file({"z": np.zeros((2, 2), ml_dtypes.float8_e4m3fn)}, "eight.safetensors")
     np.save("short", files["y"][:, 1:])
     files["w"][2, 31, 5], files["y"][:], files["y"][1, 20] = np.nan, 0, -100
     np.save("nan", files["w"])
@@ -149,7 +162,11 @@ def bad_files(files, monkeypatch):
         *((name, "file of numbers") for name in ("pickle.npy", "pickle.npz")),
         ("text.npy", "holds <U1"),
         ("half.npy", "use .safetensors"),
-        ("number.npy", "needs classes"),
+        ("number.npy", "2 or more classes"),
+        ("column.npy", "2 or more classes"),
+        ("steps.npy --labels y.npy --shift", "2 or more positions"),
+        ("z.npy --labels y.npy --ignore-index 99999999999999999999999", "64 bits"),
+        ("eight.safetensors", "holds F8_E4M3"),
         ("two.npz", "pick one of 'a', 'b' as FILE:KEY"),
         ("all.safetensors:x", "has no array 'x'"),
         ("z.npy --labels short.npy", "has shape (3, 39)"),

@@ -55,6 +55,12 @@ def test_a_grid_for_each_row_and_densities_as_they_are(rng):
     assert_allclose(fl.continuous_kl(p, q, x, normalize=False), expected, 1e-12)
 
 
+def test_a_grid_of_nanosecond_time_stamps():
+    p, q, x = [1, 1, 1, 1], [1, 2, 4, 3], np.array([0, 300, 1000, 1100])
+    expected = np.trapezoid(special.rel_entr(p, q), x)
+    assert_allclose(fl.continuous_kl(p, q, x + 17 * 10**17, normalize=False), expected, 1e-12)
+
+
 def test_gaussians_to_the_last_digits(dtype):
     means, near = [0, 1e-9, -3, 1e30], 1 + np.finfo(dtype).eps
     deviations = [1, near, 1.001, 1.39, 1.42, 0.7, 1e-30, 1e30]
@@ -68,10 +74,12 @@ def test_gaussians_to_the_last_digits(dtype):
     [
         (
             lambda: fl.continuous_kl([1, 1, 1], [1, 1, 1], [0, 1, 1]),
-            r"x\[2\] is 1.0.*must increase",
+            r"x\[2\] is 1, .*must increase",
         ),
         (lambda: fl.continuous_kl([1, 1], [1, 1], [0, np.inf]), r"x\[1\] is inf"),
         (lambda: fl.continuous_kl([1, 1], [1, 1], [0, 1, 2]), r"x has shape \(3,\)"),
+        (lambda: fl.continuous_kl([1, 1], [1, 1], [0, 1e308]), "a step"),
+        (lambda: fl.continuous_kl([1, 1], [1, 1], np.uint8([1, 0])), "must increase"),
         (lambda: fl.continuous_kl([1], [1], [0]), "at least two points"),
         (lambda: fl.continuous_kl([1.0, 1], [0.5, 0.5], [0, 1]), r"q\[:\] integrates to 0.5"),
         (lambda: fl.gaussian_kl(0, [1, 0], 0, 1), r"std_p\[1\] is 0.*positive"),

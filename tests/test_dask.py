@@ -98,6 +98,26 @@ def test_an_error_names_the_place_in_the_whole_array():
         fl.entropy(lazy, out=np.empty((9, 8)))
 
 
+def test_odd_arrays():
+    objects = da.from_array(np.array([0.5, 1.5], object), 1)
+    assert_allclose(fl.l1_loss(objects, 0), [0.5, 1.5])
+    filtered = da.from_array(np.array([[0.5, 0.5]]), ((0, 1, 0), 2))
+    assert_allclose(fl.entropy(filtered, base=2), [1])
+    assert_allclose(fl.kl_divergence(filtered, da.full((3, 2), 0.5, chunks=1)), [0, 0, 0])
+    assert fl.entropy(L(da.zeros((10**4, 1024), chunks=(100, 512)))).npartitions >= 100
+    z = L(da.from_array(np.array([[np.nan, 0], [0, 0]]), 1))
+    slopes = fl.value_and_grad(fl.cross_entropy, [0, 0], z, errors="nan", **MEAN)[1]
+    assert_allclose(slopes[1], [-0.25, 0.25])
+
+
+def test_an_accumulator_computes_each_block_once(rng):
+    values, seen = 1e9 + rng.random(400), []
+    lazy = da.from_array(values, 100).map_blocks(lambda b: seen.append(1) or b, meta=values[:0])
+    total = fl.Accumulator(fl.l1_loss).update(lazy, 0)
+    assert len(seen) == 4
+    assert total.stderr == pytest.approx((values - 1e9).std(ddof=1) / 20)
+
+
 def block_or_death(marker, block, block_id=None):
     """The first worker to reach the middle of the array dies there."""
     if block_id == (6, 0) and not marker.exists():

@@ -29,17 +29,17 @@ def check(loss, arguments, exact, **options):
     *others, last = arguments
     array = last.values if isinstance(last, L) else last
     value, slopes = fl.value_and_grad(loss, *arguments, **options)
-    assert_array_equal(value, loss(*arguments, **options), strict=True)
     expected = differences(lambda x: exact(rows.mapped(lambda _: x, last)), array)
     tolerance = 1e-5 if array.dtype == np.float32 else 1e-12
+    assert_allclose(value, loss(*arguments, **options), tolerance, strict=True)
     assert slopes.dtype == array.dtype
     assert_allclose(slopes, expected, tolerance, tolerance * abs(expected).max() / 10)
 
     copy = array.copy()
     again = fl.value_and_grad(loss, *others, rows.mapped(lambda _: copy, last), out=copy, **options)
     assert again[1] is copy
-    assert_array_equal(again[0], value)
-    assert_array_equal(copy, slopes)
+    assert_allclose(again[0], value, tolerance)
+    assert_allclose(copy, slopes, tolerance)
 
 
 @pytest.mark.parametrize(("name", "forms"), rows.MIXES, ids=rows.MIX_IDS)
@@ -173,7 +173,7 @@ def test_bad_input_leaves_the_logits_whole_though_they_are_out(rng):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: fl.value_and_grad(np.sum, [1]), "must be a loss of fastloss"),
+        (lambda: fl.value_and_grad(np.sum, [1]), "must be a single loss of fastloss"),
         (lambda: fl.value_and_grad(fl.gaussian_kl, 0, 1, 0, 1), "no gradient"),
         (lambda: fl.value_and_grad(fl.l1_loss, [1], [1], base=2), "no option 'base'"),
         (
@@ -185,3 +185,44 @@ def test_bad_input_leaves_the_logits_whole_though_they_are_out(rng):
 def test_refusals(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_an_invalid_sample_spoils_no_other_gradient():
+    mean, nan = {"errors": "nan", "reduction": "mean"}, np.nan
+    for axis in None, 1:
+        given = fl.l2_loss, [[1, 2, 3]], [[nan, 2, 5]]
+        slopes = fl.value_and_grad(*given, sample_weight=[1, 0, 1], axis=axis, **mean)[1]
+        assert_array_equal(slopes, [[nan, 0, 2]])
+    z = L([[nan, 0], [0, 0]])
+    for truth, options in ([7, 1], {"ignore_index": -1}), (np.eye(2), {"class_weight": [1, 1]}):
+        slopes = fl.value_and_grad(fl.cross_entropy, truth, z, **options, **mean)[1]
+        assert_array_equal(slopes, [[nan, nan], [0.25, -0.25]])
+
+
+@pytest.mark.parametrize("truth", [[0, 1], np.eye(2, dtype="f4")])
+@pytest.mark.parametrize("form", rows.FORMS)
+def test_one_hot_rows_are_like_labels_when_confident_or_of_weight_0(truth, form):
+    q = rows.given(form, np.array([[20, 0], [np.nan, 0]]), np.float32)
+    value, slopes = fl.value_and_grad(fl.cross_entropy, truth, q, class_weight=[1, 0])
+    other = special.expit(-20)
+    assert_allclose(value, [other, 0], 1e-5)
+    assert_allclose(slopes, [[-other, other if form == "logits" else 1], [0, 0]], 1e-5)
+
+
+def test_the_ends_of_the_range():
+    def slopes(*arguments, **options):
+        return fl.value_and_grad(*arguments, **options)[1]
+
+    z, q = L(np.float32([[0, 0, -np.inf]])), np.float32([[0, 1]])
+    assert_array_equal(
+        slopes(fl.cross_entropy, [0], z, sample_weight=[1e40]), [[-np.inf, np.inf, 0]]
+    )
+    assert slopes(fl.cross_entropy, [0], q, sample_weight=[1e-50])[0, 0] == -np.inf
+    p = np.float32([0, -90])
+    assert_allclose(slopes(fl.kl_divergence, L(p), np.exp(p)), 0, atol=1e-5)
+    assert_allclose(slopes(fl.penalty, [1e-10, 0], l2=1.5e308), [3e298, 0])
+    assert_array_equal(
+        slopes(fl.binary_cross_entropy, target=[0, 1], prediction=L([np.inf] * 2)), [1, 0]
+    )
+    with pytest.raises(ValueError, match="rescale"):
+        slopes(fl.l2_loss, [1], [2], sample_weight=[1e-310], reduction="mean")

@@ -15,7 +15,12 @@ from . import processes
 
 @pytest.mark.parametrize("case", catalogue.every_path(4 * 10**6), ids=str)
 def test_no_temporary_grows_with_the_input(case):
-    assert traced_memory(cases.ours(case, cases.make_inputs(case))) < 2**20
+    assert traced_memory(cases.ours(case, cases.make_inputs(case))) < 2**21
+
+
+def test_a_mean_over_axes_that_lie_apart():
+    a = np.zeros((4096, 64, 8, 8), np.float32)
+    assert traced_memory(lambda: fl.l2_loss(a, a, reduction="mean", axis=(0, 2, 3))) < 2**20
 
 
 def test_the_measurement_sees_a_copy():

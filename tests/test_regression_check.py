@@ -1,5 +1,7 @@
 """The regression check's decisions, on made-up timings."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -42,8 +44,17 @@ def test_verdicts(change, status, flagged, rng):
     assert (result["status"], verdicts) == (status, dict.fromkeys(NAMES, "ok") | flagged)
 
 
-def test_noise_is_called_noise(rng):
-    assert regression.compare(Simulated(rng, 0.3), Simulated(rng, 0.3))["status"] == 2
+@pytest.mark.parametrize(("noise", "allowed"), [(0.04, {0}), (0.15, {0, 2}), (0.4, {2})])
+def test_noise_raises_no_alarm(noise, allowed, rng):
+    side = Simulated(rng, noise, names=[f"case {number}" for number in range(100)])
+    assert {regression.compare(side, side)["status"] for _ in range(30)} <= allowed
+
+
+def test_a_benchmark_that_fails_in_the_working_tree_is_a_regression(tmp_path):
+    (tmp_path / "bench").mkdir()
+    (tmp_path / "bench" / "test_regression.py").write_text("def test_call():\n    assert False\n")
+    with pytest.raises(regression.FailedError):
+        regression.Side("head", sys.executable, tmp_path, tmp_path).sample()
 
 
 @pytest.mark.parametrize("pairs", [6, 15])

@@ -86,13 +86,24 @@ def _view(name: str, value: Any) -> Array:
             if value.__dlpack_device__()[0] not in _HOST_DEVICES:
                 cure = "with .get() in CuPy or jax.device_get() in JAX"
                 raise TypeError(f"{name} is on a GPU: copy it to main memory, {cure}")
-    if hasattr(type(value), "filled") and np.ma.is_masked(value):
+    nested = isinstance(value, list | tuple) and value and isinstance(value[0], np.ndarray)
+    if any(
+        hasattr(type(x), "filled") and np.ma.is_masked(x) for x in (value if nested else [value])
+    ):
         cure = f"pass {name}.filled(0), or {name}.filled(-np.inf) for logits"
         raise TypeError(f"{name} is a masked array with masked entries: {cure}")
     try:
         return np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is not a rectangular array: {error}") from None
+
+
+def _converted(name: str, array: Array, dtype: type) -> Array:
+    try:
+        with np.errstate(all="ignore", over="raise"):
+            return array.astype(dtype)
+    except ArithmeticError:
+        raise ValueError(f"{name} holds a number that is too large for float64") from None
 
 
 def as_array(name: str, value: Any) -> Array:
@@ -106,9 +117,9 @@ def as_array(name: str, value: Any) -> Array:
         whole = all(
             isinstance(x, numbers.Integral | np.bool) and abs(int(x)) < 2**63 for x in array.flat
         )
-        return array.astype(np.int64 if whole else np.float64)
+        return _converted(name, array, np.int64 if whole else np.float64)
     if np.can_cast(dtype, np.float32) or dtype.kind == "f":  # 8-bit floats, or long doubles.
-        return array.astype(np.float32 if dtype.itemsize < 4 else np.float64)
+        return _converted(name, array, np.float32 if dtype.itemsize < 4 else np.float64)
     raise TypeError(
         f"{name} must hold real numbers, not {dtype}: convert it with np.asarray({name}, float), "
         "after filling in any missing values"

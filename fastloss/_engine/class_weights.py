@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import as_array, as_float64
-from .faults import FINITE, WEIGHT, InvalidValueError, check_all
+from .arrays import Array, as_array, as_float64, is_float
+from .faults import FINITE, WEIGHT, broken, check_all
 from .options import axis_number
 
 Adapted = tuple[Sequence[Any], tuple[Any, ...]]
@@ -29,25 +29,36 @@ def check_class_weight(arguments: Sequence[Any], options: tuple[Any, ...]) -> Ad
     return (*arguments[:-1], weights), (*options[:-1], _moderate(least, most))
 
 
+def _half_steps(points: Array) -> Array:
+    """Half of each rise along the last axis. Where there is none, this is not positive."""
+    if is_float(points.dtype):
+        halves = as_float64(points)
+        halves *= 0.5  # First, so that no difference overflows.
+        with np.errstate(invalid="ignore"):
+            return halves[..., 1:] - halves[..., :-1]
+    # Time stamps in nanoseconds have more digits than float64.
+    later, earlier = points[..., 1:], points[..., :-1]
+    return np.subtract(later, earlier, dtype=np.uint64, casting="unsafe") * (
+        (later > earlier) * 0.5
+    )
+
+
 def weigh_grid(arguments: Sequence[Any], options: tuple[Any, ...]) -> Adapted:
     """Replace the grid, which is the third argument, by the width that each point stands for."""
     p, q, x, *others = arguments
-    grid = as_float64(as_array("x", x))
+    grid = as_array("x", x)
     axis = axis_number(options[0], grid.ndim) if grid.ndim > 1 else 0
     if grid.ndim == 0 or grid.shape[axis] < 2:
         raise ValueError(f"x has shape {grid.shape}, but a grid needs at least two points")
-    points = grid.swapaxes(axis, -1)
-    points *= 0.5  # First, so that no difference overflows.
-    with np.errstate(invalid="ignore"):
-        steps = points[..., 1:] - points[..., :-1]
+    steps = _half_steps(grid.swapaxes(axis, -1))
     least, most = steps.min(initial=1), steps.max(initial=1)
-    if not (least > 0 and most < np.inf):
-        grid *= 2
+    if not (least > 0 and most < 1e280):
         check_all("x", grid, FINITE)
-        index = np.argwhere(steps.swapaxes(axis, -1) <= 0)[0].tolist()
+        index = np.argwhere(((steps <= 0) | (steps >= 1e280)).swapaxes(axis, -1))[0].tolist()
         index[axis] += 1
-        complaint = f"is {grid[tuple(index)]}, not above the point before it: a grid must increase"
-        raise InvalidValueError("x", index, complaint)
-    points[..., 0], points[..., 1:] = 0, steps
-    points[..., :-1] += steps
-    return (p, q, grid, *others), (*options[:-1], _moderate(least, most))
+        raise broken("x", grid, index, "a grid must increase, by less than 2e280 a step")
+    weights = np.zeros(grid.shape)
+    widths = weights.swapaxes(axis, -1)
+    widths[..., 1:] = steps
+    widths[..., :-1] += steps
+    return (p, q, weights, *others), (*options[:-1], _moderate(least, most))

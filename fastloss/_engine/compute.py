@@ -32,8 +32,10 @@ def compute(
 
 def loss_behind(function: Callable[..., Any]) -> Loss:
     ours = getattr(function, "__module__", "").startswith("fastloss.")
-    if not ours or function.__name__ not in LOSSES:
-        raise ValueError(f"loss must be a loss of fastloss, such as fl.l2_loss, not {function!r}")
+    if not ours or function.__name__ not in LOSSES.keys() - {"compare"}:
+        name = getattr(function, "__name__", function)
+        wanted = "a single loss of fastloss, such as fl.cross_entropy or fl.l2_loss"
+        raise ValueError(f"loss must be {wanted}, not {name!r}")
     return LOSSES[function.__name__]
 
 

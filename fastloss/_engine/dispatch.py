@@ -30,11 +30,9 @@ def read(name: str, value: Any) -> tuple[Any, Input]:
         value, temperature = value.values, value.temperature
     weak = type(value) in (float, int, bool)
     if is_lazy(value):
-        array = (
-            value
-            if storage_of(value.dtype)
-            else value.astype(as_array(name, np.empty(0, value.dtype)).dtype)
-        )
+        # Objects that are not yet computed may be any numbers.
+        sample = np.empty(0, float if value.dtype == object else value.dtype)
+        array = value if storage_of(value.dtype) else value.astype(as_array(name, sample).dtype)
     elif type(value) is int and abs(value) < 2**53:
         # Narrow, where that is exact, so that it does not force slower arithmetic.
         array = np.array(value, np.int16 if abs(value) < 2**15 else np.float64)

@@ -14,7 +14,7 @@ from .._formulas.js import JS
 from .._formulas.kl import KL
 from . import options as check
 from .arrays import is_float, result_dtype
-from .faults import RowFaults
+from .faults import RowFaults, without
 from .logits import cooling
 from .problem import Binding, Goal, Input, Problem, Shape, refuse_logits, trailing, weight_axes
 
@@ -43,11 +43,9 @@ def pose(
     settings["factor"] = check.base_factor(options["base"])
     if options.get("ignore_index") is not None:
         if not labels:
-            cure = (
-                "labels, with one dimension fewer than q; skip other rows with a sample_weight of 0"
-            )
-            raise ValueError(f"ignore_index needs {cure}")
-        settings["ignore_index"] = check.integer("ignore_index", options["ignore_index"])
+            cure = "; skip other rows with a sample_weight of 0" * (measure == "cross_entropy")
+            raise ValueError(f"ignore_index needs labels, with one dimension fewer than q{cure}")
+        settings["ignore_index"] = check.label("ignore_index", options["ignore_index"])
     smoothing = options.get("label_smoothing", 0)
     if smoothing := check.number("label_smoothing", smoothing, 0, 1, "between 0 and 1"):
         settings["label_smoothing"] = smoothing
@@ -62,9 +60,14 @@ def pose(
         and all(1e-6 <= (side.temperature or 1) <= 1e6 for side in sides.values())
         and options.get("moderate_weights") is not False
         and not (numbers_classes and shape[axis] > _FLOAT32_CLASSES)
+        # This gradient divides p by q, so it needs the masses that float32's exp flushes to 0.
+        and not (
+            goal == "gradient" and [s.temperature is None for s in sides.values()] == [False, True]
+        )
         # Against logits, raw numbers give terms whose logarithms cancel.
         and not (measure in ("kl", "js") and list(forms.values()).count("raw") == 1)
     )
+    explain = RowFaults(bindings, forms, settings, axis, shape[axis])
     return Problem(
         formula,
         single,
@@ -74,12 +77,14 @@ def pose(
         dtype,
         reduction=check.choice("reduction", options["reduction"], "none", "sum", "mean"),
         raises=check.choice("errors", options["errors"], "raise", "nan") == "raise",
-        explain=RowFaults(bindings, forms, settings, axis, shape[axis]),
+        explain=without(explain, "errors", "sample_weight", "=False")
+        if measure == "compare"
+        else explain,
         class_axis=axis,
         keepdims=check.choice("keepdims", options["keepdims"], False, True),
         picked=(*sides, "class_weight") if labels else (),
         weighing=_weighing(formula, "sample_weight" in inputs, "ignore_index" in settings),
-        extras=_extras(formula, dtype),
+        columns=_columns(formula, dtype),
     )
 
 
@@ -125,7 +130,7 @@ def _broadcast_labels(name: str, labels: Shape, shape: Shape, axis: int) -> tupl
             pass
     hint = "; to run one distribution against many rows, pass it as p[None]" * (name == "p")
     raise ValueError(
-        f"{name} holds labels of shape {labels}, but q, of shape {shape}, has rows of shape "
+        f"the labels have shape {labels}, but q, of shape {shape}, has rows of shape "
         f"{rows}. Pass axis= if the classes lie along another axis{hint}"
     )
 
@@ -213,11 +218,13 @@ def _weighing(formula: Formula, sample_weights: bool, ignores: bool) -> Formula 
     return Unit() if sample_weights else None
 
 
-def _extras(formula: Formula, dtype: np.dtype[Any]) -> dict[str, np.dtype[Any]]:
+def _columns(formula: Formula, dtype: np.dtype[Any]) -> dict[str, np.dtype[Any]]:
     flag = np.dtype(bool)
     if isinstance(formula, Scores):
-        return {"counted": flag} | ({"loss_q": dtype} if formula.labelled else {})
+        return {"entropy_q": dtype, "counted": flag} | (
+            {"loss_q": dtype} if formula.labelled else {}
+        )
     if isinstance(formula, Comparison):
-        floats = ("entropy_p", "entropy_q", *(("loss_p", "loss_q") if formula.labelled else ()))
+        floats = ("kl", "entropy_p", "entropy_q", *(("loss_p", "loss_q") * formula.labelled))
         return dict.fromkeys(floats, dtype) | {"same_top": flag, "counted": flag}
     return {}

@@ -85,6 +85,7 @@ def pose(term: str, inputs: Mapping[str, Input], options: Mapping[str, Any], goa
         moments=goal == "moments",
         narrow=weighted and single,
     )
+    explain = partial(faults.explain_elements, rules | {"sample_weight": faults.WEIGHT})
     return Problem(
         formula,
         single,
@@ -94,7 +95,7 @@ def pose(term: str, inputs: Mapping[str, Input], options: Mapping[str, Any], goa
         dtype,
         reduction,
         raises=check.choice("errors", options.get("errors", "raise"), "raise", "nan") == "raise",
-        explain=partial(faults.explain_elements, rules | {"sample_weight": faults.WEIGHT}),
+        explain=explain if "errors" in options else faults.without(explain, "errors"),
         reduced=None if reduced is None or len(reduced) == len(shape) else reduced,
         weighing=formula if weighted else None,
     )

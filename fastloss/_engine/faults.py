@@ -29,6 +29,20 @@ class InvalidValueError(ValueError):
         return type(self)(argument, [i if i is None else i + o for i, o in pairs], complaint)
 
 
+def without(
+    explain: Callable[..., InvalidValueError], *options: str
+) -> Callable[..., InvalidValueError]:
+    """For a function that lacks these options: leave out the cures that name them."""
+
+    def trimmed(*arguments: Any) -> InvalidValueError:
+        argument, index, complaint = explain(*arguments).args
+        fact, *cures = complaint.split("; ")
+        cures = [cure for cure in cures if not any(option in cure for option in options)]
+        return InvalidValueError(argument, index, "; ".join([fact, *cures]))
+
+    return trimmed
+
+
 class Rule(NamedTuple):
     holds: Callable[[Array], Array]
     text: str
@@ -63,7 +77,7 @@ def _show(array: Array, index: Sequence[int]) -> Any:
     return as_float64(value)[()] if value.dtype.kind == "V" else value[()]
 
 
-def _broken(name: str, array: Array, index: Sequence[int], text: str) -> InvalidValueError:
+def broken(name: str, array: Array, index: Sequence[int], text: str) -> InvalidValueError:
     return InvalidValueError(name, index, f"is {_show(array, index)!s}, but {text}")
 
 
@@ -76,7 +90,7 @@ def _own_index(array: Array, axes: Shape, index: Sequence[int]) -> list[int]:
 def check_all(name: str, array: Array, rule: Rule) -> None:
     holds = rule.holds(as_float64(array))
     if not holds.all():
-        raise _broken(name, array, np.argwhere(~holds)[0].tolist(), rule.text)
+        raise broken(name, array, np.argwhere(~holds)[0].tolist(), rule.text)
 
 
 def explain_elements(
@@ -88,7 +102,7 @@ def explain_elements(
     def fault(name: str, position: int, text: str) -> InvalidValueError:
         array, index = arrays[name], list(map(int, np.unravel_index(position, shape)))
         axes = tuple(range(len(shape) - array.ndim, len(shape)))
-        return _broken(name, array, _own_index(array, axes, index), text)
+        return broken(name, array, _own_index(array, axes, index), text)
 
     for start, pieces in _pieces(*(arrays[name] for name in names)):
         values = dict(zip(names, pieces, strict=True))
@@ -125,10 +139,10 @@ class RowFaults:
         if "sample_weight" in views:
             array, index = views["sample_weight"]
             if not WEIGHT.holds(_show(array, index)):
-                return _broken("sample_weight", array, index, WEIGHT.text)
+                return broken("sample_weight", array, index, WEIGHT.text)
         label = float(_show(*views["labels"])) if "labels" in views else None
         if label is not None and not (label.is_integer() and 0 <= label < self.classes):
-            return _broken(
+            return broken(
                 self.bindings["labels"].argument, *views["labels"], self._label_rule(label)
             )
         measure = self._row("measure", *views["measure"])[0] if "measure" in views else np.ones(1)
@@ -168,7 +182,7 @@ class RowFaults:
                 index[axis] = first + start + int(holds.argmin())
                 negative = values[holds.argmin()] < 0
                 cure = "wrap logits or log-probabilities in Logits(...)" if negative else _OR_NAN
-                return _broken(name, array, index, rule.text + f"; {cure}" * (not logits))
+                return broken(name, array, index, rule.text + f"; {cure}" * (not logits))
             with np.errstate(all="ignore"):
                 total, peak = total + (values * weights).sum(), max(peak, values.max())
         place = [None if i == axis else n for i, n in enumerate(index)]
@@ -187,8 +201,8 @@ class RowFaults:
             return InvalidValueError(
                 name,
                 place,
-                f"{sums} to {total:.6g}, not 1; pass normalize=True to divide each row by that, or "
-                "normalize=False to use the numbers as they are; wrap logits in Logits(...); and "
+                f"{sums} to {total:.6g}, not 1; normalize=True divides each row by that; "
+                "normalize=False uses the numbers as they are; wrap logits in Logits(...); "
                 "pass axis= if the classes lie along another axis",
             )
         return None

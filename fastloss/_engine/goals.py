@@ -16,6 +16,7 @@ from .passes import Output, Pass, Site
 from .problem import Shape
 
 Prepared: TypeAlias = Callable[[list[Any], Any], Any]
+_LIGHTEST, _HEAVIEST = 1e-290, 1e290
 
 
 class Totals(NamedTuple):
@@ -34,12 +35,31 @@ class Moments(NamedTuple):
     squares: float
     products: float
     square_weights: float
+    centre: float
+
+    def better_centre(self) -> float | None:
+        """The mean, if the squares about `centre` have rounded the scatter away."""
+        if not self.weight or not math.isfinite(mean := self.total / self.weight):
+            return None
+        shift = mean - self.centre
+        scatter = self.squares - shift * (2 * self.products - shift * self.square_weights)
+        far = scatter < self.squares * 1e-4 and not math.isclose(mean, self.centre, rel_tol=1e-13)
+        return mean if far else None
+
+
+def checked_weight(weight: Any) -> Any:
+    """Beyond these limits, weighted values or the reciprocal of this sum leave float64's range."""
+    outside = (weight > _HEAVIEST) | ((weight > 0) & (weight < _LIGHTEST))
+    if outside is not False and np.any(outside):
+        limits = f"{_LIGHTEST} and {_HEAVIEST}"
+        raise ValueError(f"the weights of a mean must sum to between {limits}: rescale them")
+    return weight
 
 
 def mean(total: Any, weight: Any) -> Any:
-    if type(weight) is float and weight:
+    if type(weight) is float and _LIGHTEST <= weight <= _HEAVIEST:
         return np.float64(total / weight)
-    if np.any(weight == 0):
+    if np.any(checked_weight(weight) == 0):
         frames = (frame.frame.f_globals.get("__name__", "") for frame in inspect.stack(0))
         level = next(n for n, name in enumerate(frames, 1) if not name.startswith("fastloss."))
         warnings.warn("the mean of no samples is NaN", RuntimeWarning, stacklevel=level)
@@ -127,24 +147,30 @@ def totals(site: Site, _: Any, *more: Output, in_place: bool = False) -> Callabl
 
 
 def moments(site: Site, _: Any) -> Prepared:
-    """The prepared function takes the centre in place of `out`."""
+    """The prepared function takes a guess at the mean in place of `out`."""
     problem = replace(site.problem, settings=site.problem.settings | {"moments": 1})
     whole = Pass(site._replace(problem=problem), problem.formula)
 
-    def run(arrays: list[Any], centre: float) -> Moments:
+    def about(arrays: list[Any], centre: float) -> Moments:
         sums = dict(zip(TALLY, whole.tally(whole.run(arrays, centre=centre)), strict=True))
-        return Moments(*(sums[key] for key in ("total", "weight", "count", *SPREAD)))
+        return Moments._make(
+            [*(sums[key] for key in ("total", "weight", "count", *SPREAD)), centre]
+        )
+
+    def run(arrays: list[Any], centre: float) -> Moments:
+        found = about(arrays, centre)
+        return found if (better := found.better_centre()) is None else about(arrays, better)
 
     return run
 
 
 def columns(site: Site, _: Any) -> Prepared:
-    """The per-sample value and the problem's extras, by name."""
     problem = site.problem
-    dtypes = {"value": problem.dtype} | problem.extras
 
     def allocate() -> dict[str, Array]:
-        return {name: np.empty(problem.result_shape, dtype) for name, dtype in dtypes.items()}
+        return {
+            name: np.empty(problem.result_shape, dtype) for name, dtype in problem.columns.items()
+        }
 
     outputs = [
         Output(name, False, problem.sample_axes, model) for name, model in allocate().items()

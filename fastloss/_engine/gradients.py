@@ -95,7 +95,7 @@ def _weigher(site: Site) -> Callable[[list[Any]], Any]:
         axes = problem.sample_axes if problem.reduced is None else problem.reduced
         count = float(math.prod(problem.shape[axis] for axis in axes))
         return lambda _: count
-    # An invalid sample makes this NaN, and the main pass then names the first of them.
+    # The main pass names the first invalid sample.
     weighing = replace(problem, formula=problem.weighing, raises=False)
     sums = goals.totals(site._replace(problem=weighing), None)
-    return lambda arrays: sums(arrays, 0.0).weight
+    return lambda arrays: goals.checked_weight(sums(arrays, 0.0).weight)

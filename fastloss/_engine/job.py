@@ -109,7 +109,11 @@ class Job:
     ) -> tuple[Array, bool]:
         """Return the board, and whether some row was invalid."""
         precise = self._precise
-        board = np.zeros(self._board_size)
+        if self._shared:  # The segments' sums are written before they are read.
+            board = np.empty(self._board_size)
+            board[: self._tally_end] = 0
+        else:
+            board = np.zeros(self._board_size)
         if scale or centre:
             board[Board.SCALE], board[Board.CENTRE] = scale, centre
         arguments = self._arguments([*arrays, self._plan, board])

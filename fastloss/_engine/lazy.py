@@ -1,7 +1,7 @@
 """Dask arrays: each block goes through the same engine, and Dask adds up what the blocks return."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,7 +51,7 @@ class _BlockCall:
 
     def _pack(self, result: Any, shape: list[int]) -> Array:
         if self.goal == "columns":
-            packed = np.empty(result["value"].shape, self.dtype)
+            packed = np.empty(result["counted"].shape, self.dtype)
             for name, column in result.items():
                 packed[name] = column
             return packed.reshape(shape)
@@ -89,11 +89,12 @@ class _Graph:
         if not is_lazy(array):
             array = as_float64(array).astype(np.float32) if array.dtype == BFLOAT16 else array
             return da.from_array(array, chunks=-1, name=False)
-        cut = [
-            axis == self.problem.class_axis and n > 1
-            for axis, n in zip(axes, array.numblocks, strict=True)
-        ]
-        return array.rechunk([-1 if c else "auto" for c in cut]) if any(cut) else array
+        # An axis of length 1 may broadcast, which it cannot do beside empty chunks.
+        array = array.rechunk({place: 1 for place, n in enumerate(array.shape) if n == 1})
+        whole = [-1 if axis == self.problem.class_axis else "auto" for axis in axes]
+        if -1 not in whole or array.numblocks[whole.index(-1)] == 1:
+            return array
+        return array.rechunk(whole, block_size_limit=math.prod(array.chunksize) * array.itemsize)
 
     def blocks(
         self,
@@ -129,11 +130,6 @@ class _Graph:
             adjust_chunks={axis: 1 if axis in collapsed else self._chunks[axis] for axis in every},
         )
 
-    def sums(self, goal: Goal, fields: int, centre: float = 0.0) -> Any:
-        problem = self.problem
-        axes = tuple(a for a in range(len(problem.shape)) if a not in problem.result_axes)
-        return self.blocks(goal, axes, np.dtype(float), fields, centre).sum(axes)
-
 
 def run(
     loss: Loss, arguments: Sequence[Any], options: tuple[Any, ...], goal: Goal, centre: float
@@ -142,19 +138,21 @@ def run(
     problem = graph.problem
     classes = () if problem.class_axis is None else (problem.class_axis,)
     if goal == "moments":
-        return goals.Moments(
-            *graph.sums(goal, len(goals.Moments._fields), centre).compute().tolist()
-        )
+        count, every = len(goals.Moments._fields), tuple(range(len(problem.shape)))
+        table = graph.blocks(goal, every, np.dtype(float), count, centre).compute()
+        return [goals.Moments(*row) for row in table.reshape(-1, count).tolist()]
     if goal == "columns":
-        dtypes: Mapping[str, Any] = {"value": problem.dtype} | problem.extras
-        table = graph.blocks(goal, classes, np.dtype(list(dtypes.items()))).squeeze(classes)
-        return {name: table[name] for name in dtypes}
+        table = graph.blocks(goal, classes, np.dtype(list(problem.columns.items()))).squeeze(
+            classes
+        )
+        return {name: table[name] for name in problem.columns}
     weight = None
     if problem.reduction == "none":
         value = graph.blocks("value", classes, problem.dtype)
         value = value if problem.keepdims else value.squeeze(classes)
     else:
-        sums = graph.sums("totals", 2)
+        axes = tuple(a for a in range(len(problem.shape)) if a not in problem.result_axes)
+        sums = graph.blocks("totals", axes, np.dtype(float), 2).sum(axes)
         value = sums[..., 0]
         if problem.reduction == "mean":
             weight = sums[..., 1]

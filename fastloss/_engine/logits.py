@@ -21,7 +21,8 @@ class Logits:
 
     def __init__(self, values: Any, temperature: float = 1.0) -> None:
         self.values = values
-        self.temperature = 1.0 if temperature == 1 else positive("temperature", temperature)
+        usual = type(temperature) is float and temperature == 1
+        self.temperature = temperature if usual else positive("temperature", temperature)
 
     def __repr__(self) -> str:
         return f"Logits({self.values!r}, temperature={self.temperature})"

@@ -40,10 +40,11 @@ class Sums(NamedTuple):
     square_weights: _Sum = 0
 
     @classmethod
-    def of(cls, batch: goals.Moments, centre: float) -> "Sums":
-        """Restate moments that were taken about `centre`."""
-        total, weight, samples, squares, products, square_weights = map(_exact, batch)
-        if not all(map(math.isfinite, batch)):
+    def of(cls, batch: goals.Moments) -> "Sums":
+        *moments, centre = batch
+        total, weight, samples, squares, products, square_weights = map(_exact, moments)
+        underflows = batch.weight and batch.square_weights < 1e-290
+        if underflows or not all(map(math.isfinite, moments)):
             return cls(total, weight, samples, math.nan)
         numerator, denominator = centre.as_integer_ratio()
         moved = products + numerator * square_weights // denominator
@@ -58,9 +59,10 @@ class Sums(NamedTuple):
 
     @property
     def mean(self) -> float:
-        if isinstance(self.total, int) and isinstance(self.weight, int) and self.weight:
+        weight = goals.checked_weight(_rounded(self.weight))
+        if isinstance(self.total, int) and weight:
             return _rounded(self.total, self.weight)
-        return float(goals.mean(_rounded(self.total), _rounded(self.weight)))
+        return float(goals.mean(_rounded(self.total), weight))
 
     @property
     def stderr(self) -> float:
@@ -71,13 +73,3 @@ class Sums(NamedTuple):
         scatter = weight * (weight * squares - 2 * total * products) + total**2 * square_weights
         variance = _rounded(scatter * samples * _ONE, (samples - _ONE) * weight**4)
         return math.sqrt(max(0.0, variance))
-
-
-def better_centre(batch: goals.Moments, centre: float) -> float | None:
-    """The batch's mean, if the squares about `centre` have rounded its scatter away."""
-    if not batch.weight or not math.isfinite(mean := batch.total / batch.weight):
-        return None
-    shift = mean - centre
-    scatter = batch.squares - shift * (2 * batch.products - shift * batch.square_weights)
-    far = scatter < batch.squares * 1e-4 and not math.isclose(mean, centre, rel_tol=1e-13)
-    return mean if far else None

@@ -29,10 +29,16 @@ def strength(name: str, value: Any) -> float:
 
 
 def integer(name: str, value: Any) -> int:
+    """A whole float counts too, since it finds the prepared call of the equal integer."""
     try:
-        return operator.index(value)
+        whole = isinstance(value, float | np.floating) and float(value).is_integer()
+        return int(value) if whole else operator.index(value)
     except TypeError:
         raise ValueError(f"{name} must be an integer, not {value!r}") from None
+
+
+def label(name: str, value: Any) -> float:
+    return number(name, integer(name, value), -(2.0**63), 2.0**64, "an integer of 64 bits")
 
 
 def choice(name: str, value: Any, *choices: Any) -> Any:

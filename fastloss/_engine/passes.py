@@ -1,5 +1,6 @@
 """One run of a formula over arrays of a fixed layout: bind, allocate, run, and raise."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from .layout import best_axis, merge_axes
 from .problem import Problem, Shape
 
 CONSTANTS = {"zero": np.zeros((), np.float32), "one": np.ones((), np.float32)}
-_LONG_ROW = 64
+_LONG_ROW, _MOST_STORED_ROWS = 64, 2**16
 
 
 class Output(NamedTuple):
@@ -45,7 +46,9 @@ class Site(NamedTuple):
             self.strides(output.model, output.axes) for output in outputs if output.per_class
         ]
         among = problem.sample_axes if problem.reduced is None else problem.reduced
-        return best_axis(merge_axes(problem.shape, strides, among), _LONG_ROW).merged
+        # Along some axes, each row's sum is stored, so rows must be long enough to be few.
+        few = 0 if problem.reduced is None else math.prod(problem.shape) // _MOST_STORED_ROWS
+        return best_axis(merge_axes(problem.shape, strides, among), max(_LONG_ROW, few)).merged
 
     def allocator(self, dtype: np.dtype[Any], like: str | None = None) -> Any:
         """Makes arrays of the whole shape, in the memory order of an argument that has it."""

@@ -49,7 +49,8 @@ class Problem:
     picked: tuple[str, ...] = ()  # Operands of which a label picks an element.
     # Gives the samples' weights without their values. None if all weigh 1.
     weighing: Formula | None = None
-    extras: dict[str, np.dtype[Any]] = field(default_factory=dict)
+    # The formula's extra results, which the goal "columns" gives.
+    columns: dict[str, np.dtype[Any]] = field(default_factory=dict)
 
     @property
     def sample_axes(self) -> Shape:

@@ -55,14 +55,14 @@ class _Report(Formula):
 
 @dataclass(frozen=True)
 class Scores(_Report):
-    """A model without a reference. The value is its entropy."""
+    """A model without a reference."""
 
     q: FormName
 
     def __call__(self, rows: Rows) -> Outcome:
         model = _Model(make_form(rows, "q", self.q), self.labelled)
         extras, good = model.result(rows.sweep(*model.parts))
-        return Outcome(extras.pop("entropy_q"), good, extras=extras)
+        return Outcome(extras["entropy_q"], good, extras=extras)
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,10 @@ class Comparison(_Report):
         p, q = (_Model(form, self.labelled) for form in forms)
         tops = [TopClass(form) for form in forms]
         value, good, _, _, sums = self.kl.divergence(rows, *forms, *p.parts, *q.parts, *tops)
-        extras = {"same_top": sums[tops[0].key].equals(sums[tops[1].key]).to(rows.real)}
+        extras = {
+            "kl": value,
+            "same_top": sums[tops[0].key].equals(sums[tops[1].key]).to(rows.real),
+        }
         for model in p, q:
             found, sound = model.result(sums)
             extras, good = extras | found, good & sound

@@ -42,11 +42,18 @@ class Distribution:
         """
         form, x = self.form, at[self.form.name]
         if isinstance(form, Logits):
-            return where(form.present(x), form.cooled(pull - self.probability(at) * mean_pull), 0)
-        direct = where(pull.equals(0), 0, pull / abs(x))
-        if isinstance(form, Raw):
-            return direct
-        return direct - self.share(mean_pull) / (self.peak / form.unit(self.peak))
+            plain = where(form.present(x), pull - self.probability(at) * mean_pull, 0)
+        else:
+            plain = where(pull.equals(0), 0, pull / abs(x))
+            if isinstance(form, Raw):
+                return plain
+            plain -= self.share(mean_pull) / (self.peak / form.unit(self.peak))
+        if self.others is not None:
+            # At a dominant class, the probability minus 1 would cancel.
+            exact = (pull - mean_pull) + mean_pull * (self.others / (self.others + 1))
+            exact = exact if isinstance(form, Logits) else exact / self.peak
+            plain = where(form.is_top(x, self.peak), where(self.others < 0.5, exact, plain), plain)
+        return form.cooled(plain) if isinstance(form, Logits) else plain
 
 
 def is_sound(form: Form, peak: Lanes, total: Lanes, least: Lanes | None) -> Lanes:

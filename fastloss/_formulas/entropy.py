@@ -139,6 +139,11 @@ class CrossEntropy(Formula):
         weight = p.share(surprise.weight(sums))
         outcome = Outcome(*surprise.result(sums, p, q), weight if self.weighted else None)
         total = smoothing.apply(sums, q, outcome, weight) if smoothing else weight
+        # As with labels, q may hold anything in a row that weighs 0.
+        excuses = self.weighted and not smoothing and rows.precise
+        if excuses:
+            excused = p.good & weight.equals(0) & ~q.good
+            outcome.value, outcome.good = where(excused, 0, outcome.value), outcome.good | excused
 
         def slope(at: Step) -> Lanes:
             target = p.probability(at)
@@ -146,7 +151,8 @@ class CrossEntropy(Formula):
                 target = target * at[CLASS_WEIGHT]
             if smoothing:
                 target = smoothing.mix(target, at[CLASS_WEIGHT])
-            return q.slope(at, -target, -total)
+            found = q.slope(at, -target, -total)
+            return where(excused, 0, found) if excuses else found
 
         outcome.slope = slope
         outcome.reads = reads(p.form, q.form) | _class_weight(self.weighted or self.smoothed)
@@ -206,17 +212,10 @@ class LabelCrossEntropy(Labelled):
         place = label.to(rows.real)
 
         def slope(at: Step) -> Lanes:
-            hit = at.index.equals(place)
-            target = where(hit, weight, 0)
+            target = where(at.index.equals(place), weight, 0)
             if smoothing:
-                return q.slope(at, -smoothing.mix(target, at[CLASS_WEIGHT]), -total)
-            plain = q.slope(at, -target, -total)
-            if q.others is None:
-                return plain
-            # At the peak, the probability minus 1 would cancel.
-            exact = -weight * q.others / (q.others + 1)
-            exact = q.form.cooled(exact) if isinstance(q.form, Logits) else exact / q.peak
-            return where(hit, where(q.form.is_top(chosen, q.peak), exact, plain), plain)
+                target = smoothing.mix(target, at[CLASS_WEIGHT])
+            return q.slope(at, -target, -total)
 
         outcome.slope, outcome.reads = slope, reads(q.form) | _class_weight(self.smoothed)
         return outcome

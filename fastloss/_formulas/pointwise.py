@@ -62,7 +62,7 @@ def binary_logits(rows: Rows, at: Step, tempered: bool = False) -> Term:
     against = where(z > 0, 1 - t, t)
     value = form.cooled(_times(against, abs(z))) + log1p(odds)
     slope = against - odds / (odds + 1)
-    slope = where(abs(z) < math.inf, form.cooled(where(z > 0, slope, -slope)), 0)
+    slope = form.cooled(where(z > 0, slope, -slope))
     return Term(where(_is_probability(t) & ~is_nan(z), value, math.nan), slope)
 
 
@@ -79,7 +79,7 @@ def penalty(rows: Rows, at: Step) -> Term:
     largest, size = float(limits(theta.kind).max), abs(theta)
     cut = where(lasso + ridge > 0, theta.like(math.inf), largest)
     value = fma(ridge, minimum(largest, size), lasso) * minimum(cut, size)
-    return Term(value, fma(lasso, _sign(theta), _times(ridge + ridge, theta)))
+    return Term(value, fma(lasso, _sign(theta), _times(ridge, theta) * 2))
 
 
 def gaussian_kl(rows: Rows, at: Step) -> Term:
@@ -140,7 +140,7 @@ class Pointwise(Formula):
                 weight = at[WEIGHT]
                 weight = where(weight >= 0, fma(weight, 0, weight), math.nan)  # inf·0 is NaN.
                 value = _times(weight, value)
-                at.add("weight", weight)
+                at.add("weight", weight, only=~is_nan(weight))
             at.add("sum", value)
             if self.moments:
                 assert weight is not None

@@ -72,6 +72,9 @@ def evaluate(
 
     outcome = formula(rows)
     doubt = rows.active & ~outcome.good
+    if spec.single and "gradient" in ports:
+        scale = factor * directions.setting("scale")
+        doubt |= rows.active & ((scale < 1e-30) | (scale > 1e30))
     results = {key: Variable.of(value.to(F64)) for key, value in _results(outcome).items()}
     if give_up:
         with when(doubt.any(), likely=False):
@@ -90,9 +93,11 @@ def evaluate(
     counted, filler = rows.active & ~invalid.get(), _filler(invalid.get(), F64)
     final = {key: result.get() for key, result in results.items()}
     final["value"] = final["value"] * factor
-    final["weight"] = final["weight"] * weight if "weight" in final else weight
-    count = final.get("count", counted.to(F64))
-    final = {key: where(counted, value, filler) for key, value in final.items()} | {"count": count}
+    # An invalid row keeps its weight, so that it spoils no other row's share of a mean's gradient.
+    if "weight" in final:
+        weight = where(final["weight"] >= 0, final["weight"] * weight, 0)
+    kept = {"weight": where(rows.active, weight, 0), "count": final.get("count", counted.to(F64))}
+    final = {key: where(counted, value, filler) for key, value in final.items()} | kept
     for name, port in ports.items():
         if port.operand.written and not port.operand.per_class:
             with when(port.given):

@@ -74,7 +74,7 @@ def _flag(option: str) -> str:
 
 
 def _with_progress(evaluation: Evaluation) -> Generator[dict[str, Any], None, None]:
-    if not sys.stderr.isatty():
+    if not (sys.stderr and sys.stderr.isatty()):
         yield from evaluation.blocks()
         return
     done, total = 0, math.prod(evaluation.rows) or 1
@@ -132,7 +132,7 @@ def _evaluate(given: argparse.Namespace) -> int:
     else:
         print(table(comparison or scores), flush=True)
     if plot:
-        plot.save(f"{Path(given.predictions).name}: {figures['rows']:,} rows")
+        plot.save(f"{_printable(Path(given.predictions).name)}: {figures['rows']:,} rows")
     status = 0
     for option, (key, name) in _LIMITS.items():
         if (most := getattr(given, option)) is not None and not figures[key] <= most:
@@ -141,17 +141,20 @@ def _evaluate(given: argparse.Namespace) -> int:
     return status
 
 
-def _say(message: str) -> None:
+def _printable(text: str) -> str:
     """One line, whatever a file's name or content has put into it."""
-    line = "".join(c if c.isprintable() else repr(c)[1:-1] for c in message)
-    print(f"fastloss: {line}", file=sys.stderr)
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def _say(message: str) -> None:
+    print(f"fastloss: {_printable(message)}", file=sys.stderr)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return _evaluate(_parser().parse_args(arguments))
-    except (RefusalError, ValueError, OSError, MemoryError) as error:
-        _say(str(error) or "out of memory")
+    except Exception as error:  # Any other way out would give 1, which means "above a limit".
+        _say(str(error) or repr(error))
         return 2
     except KeyboardInterrupt:
         return 130

@@ -33,10 +33,13 @@ class Evaluation:
     ) -> None:
         self._sources, self._logits, self._ignore_index = sources, logits, ignore_index
         name, shape = sources["q"].name, sources["q"].shape
-        if not shape or not shape[-1]:
-            raise RefusalError(f"{name} has shape {shape}, but needs classes along its last axis")
-        if shift and len(shape) < 2:
-            raise RefusalError(f"--shift needs an axis of positions, but {name} has shape {shape}")
+        if not shape or shape[-1] < 2:
+            raise RefusalError(
+                f"{name} has shape {shape}, but its last axis needs 2 or more classes"
+            )
+        if shift and (len(shape) < 2 or shape[-2] < 2):
+            wanted = "2 or more positions along the axis before the classes"
+            raise RefusalError(f"--shift needs {wanted}, but {name} has shape {shape}")
         whole = shape if len(shape) > 1 else (1, *shape)
         self._shapes = {"q": whole, "p": whole, "labels": whole[:-1]}
         for role, source in sources.items():
@@ -45,7 +48,7 @@ class Evaluation:
                     f"{source.name} has shape {source.shape}, but {name}, of shape {shape}, needs "
                     f"{'labels' if role == 'labels' else 'a reference'} of {self._shapes[role]}"
                 )
-        self._shift = int(shift and whole[-2] > 0)
+        self._shift = int(shift)
         self.rows = (*whole[:-2], whole[-2] - self._shift)
 
     def blocks(self) -> Iterator[dict[str, Any]]:
@@ -75,10 +78,9 @@ class Evaluation:
             if "p" in given:
                 return compare(**given, ignore_index=self._ignore_index).columns()
             options = -1, None, None, "none", "raise", False, self._ignore_index
-            columns = compute(_SCORES, (given["q"], given.get("labels")), options, goal="columns")
+            return compute(_SCORES, (given["q"], given.get("labels")), options, goal="columns")
         except InvalidValueError as error:
             raise self._refusal(*error.moved(origins).args) from None
-        return {"entropy_q": columns.pop("value"), **columns}
 
     def _refusal(self, role: str, index: tuple[int | None, ...], complaint: str) -> RefusalError:
         """The error with the file's own name and index, and with options as the cure."""

@@ -48,7 +48,9 @@ def open_source(text: str) -> Source:
         cure = "; NumPy's formats lose the type bfloat16, so use .safetensors" * (
             array.dtype == "V2"
         )
-        raise RefusalError(f"{name} holds {array.dtype}, not floats or integers{cure}")
+        raise RefusalError(
+            f"{name} holds {array.dtype}, not floats or integers of up to 64 bits{cure}"
+        )
     return Source(name, array.shape, open_array)
 
 
@@ -87,7 +89,9 @@ def _safetensors(path: Path, key: str | None) -> Callable[[], Array]:
         keys = file.offset_keys()
         key = _choose(path, key, keys)
         tensors = [file.get_slice(name) for name in keys[keys.index(key) :]]
-        shape = tuple(tensors[0].get_shape())
+        shape, stored = tuple(tensors[0].get_shape()), tensors[0].get_dtype()
+        if stored.startswith(("F4", "F6", "F8")):
+            raise RefusalError(f"{key!r} holds {stored}, but floats need 16 bits or more")
         if math.prod(shape) <= 1:
             array = file.get_tensor(key)
             return lambda: array

@@ -1,6 +1,6 @@
 """Histograms of the per-row results."""
 
-import math
+import warnings
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,7 +11,7 @@ import numpy as np
 from .._engine.arrays import Array
 from .refusal import RefusalError, needing
 
-_MOST_ROWS = 10**6
+_MOST_ROWS, _HUGE = 10**6, 1e6
 _MODEL, _REFERENCE = ("model", "tab:blue"), ("reference", "tab:orange")
 _PANELS = {
     "Entropy": {"entropy_q": _MODEL, "entropy_p": _REFERENCE},
@@ -29,7 +29,7 @@ class Plot:
             from matplotlib.figure import Figure
 
         self._figure, self._path = Figure(layout="constrained"), path
-        if path.suffix[1:].lower() not in self._figure.canvas.get_supported_filetypes():
+        if path.suffix.lower() not in (".png", ".svg", ".pdf") or path.is_dir():
             raise RefusalError(f"--plot needs a .png, .svg or .pdf file, not {str(path)!r}")
         if not path.parent.is_dir():
             raise RefusalError(f"--plot cannot write into {str(path.parent)!r}: no such folder")
@@ -38,8 +38,8 @@ class Plot:
 
     def add(self, columns: Mapping[str, Array]) -> None:
         kept = columns["counted"] & (self._rng.random(columns["counted"].shape) < self._share)
-        for name, column in columns.items():
-            self._columns[name].append(column[kept])
+        for name in columns.keys() - {"counted", "same_top"}:
+            self._columns[name].append(columns[name][kept])
 
     def save(self, title: str) -> None:
         columns = {
@@ -52,13 +52,15 @@ class Plot:
         for number, (name, drawn) in enumerate(panels.items(), 1):
             series = {style: columns[key] for key, style in drawn.items() if key in columns}
             _histogram(figure.add_subplot(1, len(panels), number), name, series, "kl" in drawn)
-        figure.savefig(self._path, dpi=130)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph")  # The font lacks a letter of the title.
+            figure.savefig(self._path, dpi=130)
 
 
 def _histogram(axes: Any, name: str, series: Mapping[tuple[str, str], Array], log: bool) -> None:
     values = np.concatenate(list(series.values()))
-    shown = values[np.isfinite(values) & ((values > 0) | (not log))]
-    hidden = {"at 0": log * np.sum(values == 0), "infinite": np.sum(values == math.inf)}
+    shown = values[(values < _HUGE) & ((values > 0) | (not log))]
+    hidden = {"at 0": log * np.sum(values == 0), "huge or infinite": np.sum(values >= _HUGE)}
     notes = ", ".join(f"{count:,} {what}" for what, count in hidden.items() if count)
     axes.set(title=name, xlabel="nats" + f" (not shown: {notes})" * bool(notes), ylabel="rows")
     axes.spines[["top", "right"]].set_visible(False)

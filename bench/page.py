@@ -1,0 +1,221 @@
+"""Write measured figures as docs/performance.md and its chart."""
+
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from .cases import UFUNCS, Case
+from .race import LIMIT, OURS, Race
+
+_DOCS = Path(__file__).parent.parent / "docs"
+_TITLES = {
+    OURS: "fastloss",
+    LIMIT: "limit",
+    "numpy": "NumPy",
+    "scipy": "SciPy",
+    "torch": "torch",
+    "torch.compile": "torch.compile",
+    "jax": "JAX",
+}
+_SHORT = {"probabilities": "p", "logits": "z", "labels": "y"}
+_INTRODUCTION = """# Performance
+
+`python -m bench.record` made this page, on {machine}. Each figure is the least time of several
+turns. The machine is a shared virtual one, whose speed moves by a quarter between runs, so compare
+within a line. [Benchmarking](benchmarking.md) says how the peers and the limit are run.
+
+In a case's name, p is probabilities, z logits and y labels. *Gain* is the fastest peer's time over
+ours, and a gain in bold misses its target. † marks a peer whose result was visibly wrong.
+
+![Time of each contender on language-model logits](performance.png)
+"""
+
+
+@dataclass
+class Figures:
+    machine: str
+    races: dict[str, list[Race]]
+    hardness: dict[Case, float]
+    avx2: dict[Case, dict[str, float]]
+    memory: dict[Case, dict[str, int]]
+    errors: dict[Case, dict[str, float]]
+    startup: dict[tuple[str, str], float]
+    scaling: dict[int, float]
+    growth: float
+    compare_over_kl: float
+
+
+def _name(case: Case) -> str:
+    forms = ", ".join(_SHORT[form] for form in case.forms if form in _SHORT)
+    return " ".join([f"{case.function}({forms})" if forms else case.function, *case.notes])
+
+
+def _shape(case: Case) -> str:
+    return f"{case.rows}×{case.classes} {case.dtype.replace('loat', '')}"
+
+
+def _number(value: float) -> str:
+    return f"{value:.0f}" if value >= 100 else f"{value:#.3g}"
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+
+
+def _bold(text: str, missed: bool) -> str:
+    return f"**{text}**" if missed else text
+
+
+def _speed(title: str, text: str, races: list[Race], unit: str, met: Callable[[Race], bool]) -> str:
+    names, scale = list(races[0].seconds), {"ms": 1e3, "µs": 1e6}[unit]
+    rows = [
+        [
+            _name(race.case),
+            _shape(race.case),
+            *(_number(race.seconds[name] * scale) + "†" * (name in race.wrong) for name in names),
+            _bold(f"{race.speedup:.2f}", not met(race)),
+        ]
+        for race in races
+    ]
+    mean = statistics.geometric_mean(race.speedup for race in races)
+    score = (
+        f"{sum(map(met, races))} of {len(races)} meet it. The geometric mean gain is {mean:.2f}."
+    )
+    header = [f"Time in {unit}", "Input", *(_TITLES[name] for name in names), "Gain"]
+    return f"## {title}\n\n{text}\n{score}\n\n{_table(header, rows)}"
+
+
+def _speeds(figures: Figures) -> list[str]:
+    races, large = figures.races, "The target is a gain of 2, or a time within 1.25 of the limit."
+    avx2 = [Race(case, seconds, []) for case, seconds in figures.avx2.items()]
+
+    def on_target(race: Race) -> bool:
+        return race.on_target
+
+    def at_least(gain: float) -> Callable[[Race], bool]:
+        return lambda race: race.speedup >= gain
+
+    return [
+        _speed("Long rows, 128 MB an operand", large, races["core"], "ms", on_target),
+        _speed(
+            "Short and huge rows, layouts, half types", large, races["pipeline"], "ms", on_target
+        ),
+        _speed("The other functions", large, races["family"], "ms", on_target),
+        _speed("Hard data", "The target is a gain of 1.5.", races["hard"], "ms", at_least(1.5)),
+        _speed("100,000 values", "The target is a gain of 1.", races["medium"], "µs", at_least(1)),
+        _speed(
+            "One row of 10 values",
+            "The target is a gain of 0.5.",
+            races["row"],
+            "µs",
+            at_least(0.5),
+        ),
+        _speed(
+            "Compiled for AVX2 alone",
+            f"NumPy keeps all the CPU's features. {large}",
+            avx2,
+            "ms",
+            on_target,
+        ),
+    ]
+
+
+def _ratios(figures: Figures) -> str:
+    family = {race.case.function: race.seconds for race in figures.races["family"]}
+    trivial = {state: figures.startup["trivial", state] for state in ("warm", "cold")}
+    slowest = {
+        s: max(t for (_, state), t in figures.startup.items() if state == s) for s in trivial
+    }
+    at_most = [
+        ("Hard data over easy data, at worst", max(figures.hardness.values()), 1.5),
+        ("`compare` over `kl_divergence`, on 50,257 logits a row", figures.compare_over_kl, 1.5),
+        ("The time of ten times the rows, over ten", figures.growth / 10, 1.25),
+        *(
+            (
+                f"Time to a first result, {s} cache, over a trivial `@njit` function's",
+                slowest[s] / trivial[s],
+                most,
+            )
+            for s, most in (("warm", 1.3), ("cold", 4))
+        ),
+    ]
+    at_least = [
+        *(
+            (f"{n} threads against one, bound by arithmetic", gain, 0.9 * n)
+            for n, gain in figures.scaling.items()
+        ),
+        (
+            "`compare` against torch.compile",
+            family["compare"]["torch.compile"] / family["compare"][OURS],
+            3,
+        ),
+        *(
+            (f"`{name}` against SciPy", family[name]["scipy"] / family[name][OURS], 5)
+            for name in UFUNCS
+        ),
+    ]
+    rows = [(text, _bold(f"{x:.2f}", x > goal), f"at most {goal:g}") for text, x, goal in at_most]
+    rows += [
+        (text, _bold(f"{x:.2f}", x < goal), f"at least {goal:g}") for text, x, goal in at_least
+    ]
+    return f"## Other ratios\n\n{_table(['Ratio', 'Measured', 'Target'], rows)}"
+
+
+def _by_contender(
+    title: str, text: str, found: dict[Case, dict], show: Callable[[float], str]
+) -> str:
+    header = ["Case", *(_TITLES[name] for name in next(iter(found.values())))]
+    rows = [[_name(case), *map(show, values.values())] for case, values in found.items()]
+    return f"## {title}\n\n{text}\n\n{_table(header, rows)}"
+
+
+def _chart(races: list[Race]) -> None:
+    figure = Figure((8, 3.8), layout="constrained")
+    axes = figure.add_subplot(xscale="log", xlabel="milliseconds; further left is faster")
+    axes.set_title(
+        f"{_shape(races[0].case)}; p is probabilities, z logits, y labels", size="medium"
+    )
+    styles = {
+        OURS: {"marker": "D", "color": "black", "s": 45},
+        LIMIT: {"marker": "|", "color": "grey", "s": 260},
+    }
+    for name, title in _TITLES.items():
+        times = [race.seconds[name] * 1e3 for race in races]
+        axes.scatter(
+            times,
+            [_name(race.case) for race in races],
+            label=title,
+            zorder=2,
+            **styles.get(name, {"alpha": 0.8}),
+        )
+    axes.invert_yaxis()
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.grid(axis="y", color="0.9")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside right center", frameon=False)
+    figure.savefig(_DOCS / "performance.png", dpi=110)
+
+
+def write(figures: Figures) -> None:
+    memory = (
+        "Megabytes of peak resident memory beyond the inputs and results, on 128 MB an operand.\n"
+        "What a library keeps in a pool between calls does not show."
+    )
+    errors = (
+        "The largest relative error over 41 rows of 50,257 float32 classes, against long double.\n"
+        "In near pairs, the logits differ by about 0.001."
+    )
+    sections = [
+        _INTRODUCTION.format(machine=figures.machine).rstrip(),
+        _by_contender("Error", errors, figures.errors, "{:.0e}".format),
+        _by_contender("Memory", memory, figures.memory, lambda size: f"{size / 2**20:.0f}"),
+        _ratios(figures),
+        *_speeds(figures),
+    ]
+    (_DOCS / "performance.md").write_text("\n\n".join(sections) + "\n", encoding="utf-8")
+    _chart(
+        [r for r in figures.races["core"] if (r.case.dtype, r.case.classes) == ("float32", 50257)]
+    )

@@ -1,0 +1,103 @@
+"""Measure everything on docs/performance.md, and write that page. This takes about half an hour."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import fastloss as fl
+
+from . import catalogue, page
+from .cases import Case, make_inputs, ours
+from .catalogue import CORE, KL, LARGE, LOSS, SUITES, sized
+from .errors import worst_errors
+from .machine import describe
+from .memory import resident_memory
+from .peers import PEERS
+from .race import OURS, best_times, contender, hard_over_easy, race
+from .startup import startup_times
+from .targets import TARGETS
+
+_VOCABULARY = 50257
+_AVX2_CASES = catalogue.every_function(LARGE)
+_NAMES = [OURS, *PEERS]
+
+
+def _call(case: Case) -> Callable[[], Any]:
+    return ours(case, make_inputs(case))
+
+
+def _ratio(first: Callable[[], Any], second: Callable[[], Any]) -> float:
+    seconds = best_times({"first": first, "second": second}, rounds=15)
+    return seconds["first"] / seconds["second"]
+
+
+def _on_threads(count: int, call: Callable[[], Any]) -> Callable[[], Any]:
+    def run() -> None:
+        if fl.get_num_threads() != count:
+            fl.set_num_threads(count)
+        call()
+
+    return run
+
+
+def _scaling() -> dict[int, float]:
+    """Half-precision logits give the most arithmetic for each byte."""
+    most, call = fl.get_num_threads(), _call(sized(KL, LARGE, _VOCABULARY, dtype="bfloat16"))
+    counts = [2**power for power in range(1, most.bit_length())]
+    gains = {count: _ratio(_on_threads(1, call), _on_threads(count, call)) for count in counts}
+    fl.set_num_threads(most)
+    return gains
+
+
+def _memory(case: Case) -> dict[str, int]:
+    inputs = make_inputs(case)
+    return {name: resident_memory(contender(name, case, inputs)) for name in _NAMES}
+
+
+def _with_avx2() -> dict[Case, dict[str, float]]:
+    command, environment = (
+        [sys.executable, "-m", __spec__.name, "avx2"],
+        os.environ | TARGETS["avx2"],
+    )
+    output = subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout
+    return dict(zip(_AVX2_CASES, json.loads(output), strict=True))
+
+
+def measure() -> page.Figures:
+    kl, loss = (sized(case, LARGE, _VOCABULARY) for case in (KL, LOSS))
+    comparison = replace(kl, function="compare", forms=(*kl.forms, "labels"))
+    hard = [
+        sized(c, 2**21, _VOCABULARY, data=d)
+        for c in (CORE[1], LOSS, CORE[5], KL)
+        for d in ("easy", "confident", "near")
+    ]
+    return page.Figures(
+        machine=describe(("numba", "numpy", "scipy", "torch", "jax")),
+        startup=startup_times(),
+        scaling=_scaling(),
+        growth=_ratio(_call(replace(loss, rows=10 * loss.rows)), _call(loss)),
+        compare_over_kl=_ratio(_call(comparison), _call(kl)),
+        hardness={case: hard_over_easy(case) for case in SUITES["hard"]},
+        avx2=_with_avx2(),
+        memory={
+            case: _memory(case)
+            for case in (sized(c, LARGE, _VOCABULARY) for c in catalogue.FUNCTIONS[:12])
+        },
+        errors={
+            c: worst_errors(c, _NAMES)
+            for c in hard
+            if c.data != "near" or c.function == "kl_divergence"
+        },
+        races={name: [race(case, list(PEERS)) for case in cases] for name, cases in SUITES.items()},
+    )
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] == ["avx2"]:
+        print(json.dumps([race(case, ["numpy"]).seconds for case in _AVX2_CASES]))
+    else:
+        page.write(measure())
