@@ -19,7 +19,9 @@ WORK = """
 """
 
 
-@pytest.mark.parametrize("shape", [(100_000, 7), (700, 1111), (1, 900_001), (3, 400_000)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(200_000, 7), (1900, 1111), (1, 2_100_001), (3, 700_000)], ids=str
+)
 def test_the_same_bits_at_any_thread_count(shape, dtype, rng, set_threads):
     z, w = rng.standard_normal((2, *shape)).astype(dtype) * 3
     p, labels = rows.softmax(z.astype(float)).astype(dtype), z.argmax(-1)
@@ -54,7 +56,7 @@ def test_default_thread_count(settings, expected):
 
 
 def test_many_callers_at_once(rng, set_threads):
-    batches = [fl.Logits(z) for z in rng.standard_normal((4, 600, 500))]
+    batches = [fl.Logits(z) for z in rng.standard_normal((4, 1200, 500))]
     expected = [fl.entropy(batch) for batch in batches]
 
     def call(number):

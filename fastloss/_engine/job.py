@@ -20,8 +20,9 @@ from . import threads
 from .arrays import Array, storage_of
 from .layout import Walk, merge_axes
 
-# Below this many elements, waking a thread or releasing the GIL costs more than it gains.
-_SHARED_FROM = 2**18
+_SHARED_FROM = 2**18  # Below this many elements, releasing the GIL costs more than it gains.
+# In float32 elements of entropy: what finishing a row costs, and what repays waking a thread.
+_ROW_EFFORT, _THREAD_EFFORT = 16, 2**19
 _BETWEEN_SIGNALS = 2**26  # Elements that the calling thread takes on without a look at Ctrl-C.
 _NEEDS_PRECISE, _INVALID = Status.NEEDS_PRECISE.value, Status.INVALID.value
 _HEADER = len(Board)
@@ -81,6 +82,10 @@ class Job:
         self._plan = np.array(words, np.int64)
 
         self._walk, self._shared = walk, walk.size >= _SHARED_FROM
+        streams = sum(operand.per_class for operand in spec.operands)
+        effort = walk.size * streams * formula.effort + math.prod(self._batch_shape) * _ROW_EFFORT
+        worth = effort * size_of(spec.real) // (4 * _THREAD_EFFORT)
+        self._useful_threads = min(worth, walk.batches * walk.segments)
         self._arguments = itemgetter(
             -2, -1, *(-2 if b.source is None else b.source for b in operands)
         )
@@ -130,7 +135,7 @@ class Job:
         budget = max(1, _BETWEEN_SIGNALS * tasks // walk.size)
         close = partial(counter.__setitem__, Board.NEXT_TASK, tasks)
         while True:
-            status = threads.share(work, close, tasks, budget)
+            status = threads.share(work, close, self._useful_threads, budget)
             if walk.segments == 1 or status & _NEEDS_PRECISE:
                 return status
             counter[Board.NEXT_TASK], board[Board.MERGING] = 0, 1

@@ -67,14 +67,14 @@ def alone() -> Iterator[None]:
         _alone.reset(token)
 
 
-def share(work: Callable[[int], int], close: Callable[[], None], tasks: int, budget: int) -> int:
-    """Call `work` until no task is left, and return the union of its statuses.
+def share(work: Callable[[int], int], close: Callable[[], None], useful: int, budget: int) -> int:
+    """Call `work` on at most `useful` threads until no task is left, and unite its statuses.
 
     This thread comes back to Python every `budget` tasks, to notice Ctrl-C. `close` withdraws the
     tasks that are left. However this ends, no helper is at work afterwards.
     """
-    threads = 1 if _alone.get() else get_num_threads()
-    seats = [threading.RLock() for _ in range(min(threads, tasks) - 1)]
+    threads = 1 if useful < 2 or _alone.get() else get_num_threads()
+    seats = [threading.RLock() for _ in range(min(threads, useful) - 1)]
     statuses = []
 
     def help_out(seat: Any) -> None:

@@ -67,6 +67,7 @@ class Scores(_Report):
 
 @dataclass(frozen=True)
 class Comparison(_Report):
+    effort = 4
     kl: KL
 
     def __call__(self, rows: Rows) -> Outcome:

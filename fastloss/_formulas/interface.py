@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol, TypeAlias
+from typing import ClassVar, Protocol, TypeAlias
 
 from .._simd.lanes import Kind, Lanes, Number
 
@@ -104,6 +104,9 @@ class Outcome:
 @dataclass(frozen=True)
 class Formula:
     """Its fields select the code, so its repr names a kernel."""
+
+    # The rough time for one element of one operand, next to that of entropy.
+    effort: ClassVar[int] = 1
 
     def counted(self, rows: Rows) -> Lanes:
         """The rows that are not ignored."""

@@ -15,6 +15,7 @@ from .kl import error_budget, logit_gap
 
 @dataclass(frozen=True)
 class JS(Formula):
+    effort = 4
     p: FormName
     q: FormName
     same_temperature: bool = False

@@ -208,6 +208,7 @@ def _precise(rows: Rows, p_form: Form, q_form: Form, measured: bool, *parts: Par
 
 @dataclass(frozen=True)
 class KL(Formula):
+    effort = 2
     p: FormName
     q: FormName
     same_temperature: bool = False  # Both are logits, at one temperature.
