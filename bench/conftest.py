@@ -15,18 +15,22 @@ def pytest_addoption(parser):
     add = parser.getgroup("fastloss").addoption
     add("--peers", default="numpy", help=f"'all', or some of {','.join(peers.PEERS)}")
     add("--shrink", type=int, default=1, help="divide the size of large inputs by this")
+    add("--laps", type=int, default=1, help="how often to go through the regression benchmarks")
+    add("--case", action="append", help="run only this regression benchmark; may be repeated")
+
+
+def pytest_collection_modifyitems(config, items):
+    if chosen := config.getoption("case"):
+        items[:] = [item for item in items if str(item.callspec.params["case"]) in chosen]
 
 
 def pytest_generate_tests(metafunc):
+    if "lap" in metafunc.fixturenames:
+        metafunc.parametrize("lap", range(metafunc.config.getoption("laps")), scope="module")
     if "name" in metafunc.fixturenames:
         chosen = metafunc.config.getoption("peers")
         names = peers.installed() if chosen == "all" else chosen.split(",")
-        metafunc.parametrize("name", [OURS, LIMIT, *names], indirect=True)
-
-
-@pytest.fixture
-def name(request):
-    return request.param
+        metafunc.parametrize("name", [OURS, LIMIT, *names])
 
 
 def pytest_benchmark_generate_machine_info():

@@ -22,6 +22,7 @@ from .verdict import Ratio, judge, memory_rose
 _ROOT = Path(__file__).resolve().parent.parent
 _SUITE = "bench/test_regression.py"
 _ROUNDS, _RERUN_ROUNDS, _LEAST_ROUNDS = 6, 15, 5
+_LAPS, _MOST_LAPS, _RERUN_VISITS = 7, 50, 200
 _FIRST_SECONDS, _ALL_SECONDS = 150, 250
 _DRIFTING_SHARE = 0.25
 
@@ -47,7 +48,8 @@ class Side:
         """Run the suite in a fresh process, with this side's own compile cache."""
         report = self.scratch / f"{self.name}.json"
         report.unlink(missing_ok=True)
-        chosen = [f"{_SUITE}::test_call[{name}]" for name in only] or [f"{_SUITE}::test_call"]
+        laps = min(max(_LAPS, _RERUN_VISITS // len(only)), _MOST_LAPS) if only else _LAPS
+        chosen = [f"{_SUITE}::test_call", f"--laps={laps}", *(f"--case={name}" for name in only)]
         plugins = "-p", "pytest_benchmark.plugin", "-p", "no:cacheprovider"
         output = "-q", "--tb=line", "--benchmark-quiet", f"--benchmark-json={report}"
         settings = {
@@ -70,10 +72,14 @@ class Side:
             raise CannotRunError(
                 f"the {self.name}'s benchmarks did not run:\n{run.stdout}{run.stderr}"
             )
-        return {
-            entry["param"]: (entry["stats"]["min"], entry["extra_info"]["bytes"])
-            for entry in json.loads(report.read_bytes())["benchmarks"]
-        }
+        found: Sample = {}
+        for entry in json.loads(report.read_bytes())["benchmarks"]:
+            name, seen = (
+                entry["extra_info"]["case"],
+                (entry["stats"]["min"], entry["extra_info"]["bytes"]),
+            )
+            found[name] = min(seen, found.get(name, seen))
+        return found
 
 
 def _alternate(

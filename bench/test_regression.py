@@ -1,5 +1,9 @@
 """What ci/regression compares: each public function's overhead, speed and peak memory."""
 
+import math
+import timeit
+from functools import cache
+
 import pytest
 
 import fastloss as fl
@@ -19,12 +23,20 @@ SUMMARY = Case(
 )
 
 
-@pytest.mark.benchmark(min_time=5e-5, max_time=0.012, min_rounds=5, calibration_precision=1)
-@pytest.mark.parametrize("case", dict.fromkeys([*CASES, SUMMARY]), ids=str)
-def test_call(case, benchmark):
+@cache
+def prepared(case):
     call = ours(case, make_inputs(case))
-    benchmark.extra_info["bytes"] = traced_memory(call)
-    benchmark(call)
+    return call, traced_memory(call), min(timeit.repeat(call, number=1, repeat=2))
+
+
+@pytest.mark.parametrize("case", dict.fromkeys([*CASES, SUMMARY]), ids=str)
+def test_call(case, lap, benchmark):
+    """Brief, and repeated in laps: a busy neighbour can slow a core for half a second on end."""
+    call, peak, seconds = prepared(case)
+    benchmark.extra_info.update(case=str(case), bytes=peak)
+    iterations = math.ceil(5e-5 / seconds)
+    rounds = max(4, round(2e-3 / (seconds * iterations)))
+    benchmark.pedantic(call, rounds=rounds, iterations=iterations)
 
 
 def test_every_public_function_is_covered():

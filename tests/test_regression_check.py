@@ -1,5 +1,6 @@
 """The regression check's decisions, on made-up timings."""
 
+import shutil
 import sys
 
 import numpy as np
@@ -7,6 +8,8 @@ import pytest
 
 from bench import regression
 from bench.verdict import Ratio
+
+from . import processes
 
 NAMES = [f"case {number}" for number in range(20)]
 
@@ -51,7 +54,7 @@ def test_noise_raises_no_alarm(noise, allowed, rng):
 
 
 def test_a_benchmark_that_fails_in_the_working_tree_is_a_regression(tmp_path):
-    (tmp_path / "bench").mkdir()
+    shutil.copytree(processes.ROOT / "bench", tmp_path / "bench")
     (tmp_path / "bench" / "test_regression.py").write_text("def test_call():\n    assert False\n")
     with pytest.raises(regression.FailedError):
         regression.Side("head", sys.executable, tmp_path, tmp_path).sample()
