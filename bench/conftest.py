@@ -1,6 +1,9 @@
 """Options of the benchmark suite, and its table of ratios."""
 
+import itertools
+import os
 from collections import defaultdict
+from contextlib import suppress
 
 import pytest
 
@@ -17,16 +20,33 @@ def pytest_addoption(parser):
     add("--shrink", type=int, default=1, help="divide the size of large inputs by this")
     add("--laps", type=int, default=1, help="how often to go through the regression benchmarks")
     add("--case", action="append", help="run only this regression benchmark; may be repeated")
+    add("--baton", action="append", type=int, help="twice: the pipes to take and to pass a turn by")
 
 
 def pytest_collection_modifyitems(config, items):
     if chosen := config.getoption("case"):
-        items[:] = [item for item in items if str(item.callspec.params["case"]) in chosen]
+        found = {(i.callspec.params["lap"], str(i.callspec.params["case"])): i for i in items}
+        items[:] = [found[lap, name] for lap in range(config.getoption("laps")) for name in chosen]
+
+
+@pytest.fixture(scope="session")
+def take_turn(request):
+    """Let the other sides time this benchmark too, so that all meet the same moment's noise."""
+    pipes, turns = request.config.getoption("baton"), itertools.count()
+
+    def hand_over():
+        if pipes:
+            with suppress(BrokenPipeError):  # The next side has ended.
+                os.write(pipes[1], b"." if next(turns) else b"")
+            os.read(pipes[0], 1)
+
+    yield hand_over
+    hand_over()
 
 
 def pytest_generate_tests(metafunc):
     if "lap" in metafunc.fixturenames:
-        metafunc.parametrize("lap", range(metafunc.config.getoption("laps")), scope="module")
+        metafunc.parametrize("lap", range(metafunc.config.getoption("laps")))
     if "name" in metafunc.fixturenames:
         chosen = metafunc.config.getoption("peers")
         names = peers.installed() if chosen == "all" else chosen.split(",")

@@ -30,12 +30,13 @@ def prepared(case):
 
 
 @pytest.mark.parametrize("case", dict.fromkeys([*CASES, SUMMARY]), ids=str)
-def test_call(case, lap, benchmark):
+def test_call(case, lap, benchmark, take_turn):
     """Brief, and repeated in laps: a busy neighbour can slow a core for half a second on end."""
     call, peak, seconds = prepared(case)
     benchmark.extra_info.update(case=str(case), bytes=peak)
     iterations = math.ceil(5e-5 / seconds)
-    rounds = max(4, round(2e-3 / (seconds * iterations)))
+    rounds = max(4, round(1e-3 / (seconds * iterations)))
+    take_turn()
     benchmark.pedantic(call, rounds=rounds, iterations=iterations)
 
 

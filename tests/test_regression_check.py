@@ -6,7 +6,8 @@ import sys
 import numpy as np
 import pytest
 
-from bench import regression
+from bench import sides, verdict
+from bench.sides import Timing
 from bench.verdict import Ratio
 
 from . import processes
@@ -24,10 +25,14 @@ class Simulated:
             names,
         )
 
-    def sample(self, only=()):
-        found = {name: (self.rng.lognormal(0, self.noise), 1000) for name in self.names}
-        found[NAMES[0]] = found[NAMES[0]][0] * self.slowdown, self.peak
+    def sample(self, only):
+        found = {name: Timing(1000, [self.rng.lognormal(0, self.noise)]) for name in self.names}
+        found[NAMES[0]] = Timing(self.peak, [found[NAMES[0]].laps[0] * self.slowdown])
         return {name: found[name] for name in only or found}
+
+
+def compare(base, head):
+    return verdict.compare(base, head, lambda chosen, only: [side.sample(only) for side in chosen])
 
 
 @pytest.mark.parametrize(
@@ -42,7 +47,7 @@ class Simulated:
     ],
 )
 def test_verdicts(change, status, flagged, rng):
-    result = regression.compare(Simulated(rng), Simulated(rng, **change))
+    result = compare(Simulated(rng), Simulated(rng, **change))
     verdicts = {name: row["verdict"] for name, row in result["benchmarks"].items()}
     assert (result["status"], verdicts) == (status, dict.fromkeys(NAMES, "ok") | flagged)
 
@@ -50,17 +55,27 @@ def test_verdicts(change, status, flagged, rng):
 @pytest.mark.parametrize(("noise", "allowed"), [(0.04, {0}), (0.15, {0, 2}), (0.4, {2})])
 def test_noise_raises_no_alarm(noise, allowed, rng):
     side = Simulated(rng, noise, names=[f"case {number}" for number in range(100)])
-    assert {regression.compare(side, side)["status"] for _ in range(30)} <= allowed
+    assert {compare(side, side)["status"] for _ in range(30)} <= allowed
 
 
 def test_a_benchmark_that_fails_in_the_working_tree_is_a_regression(tmp_path):
     shutil.copytree(processes.ROOT / "bench", tmp_path / "bench")
     (tmp_path / "bench" / "test_regression.py").write_text("def test_call():\n    assert False\n")
-    with pytest.raises(regression.FailedError):
-        regression.Side("head", sys.executable, tmp_path, tmp_path).sample()
+    processes.copy_of_package(tmp_path)
+    with pytest.raises(sides.FailedError):
+        sides.run([sides.Side("head", sys.executable, tmp_path, tmp_path)])
 
 
 @pytest.mark.parametrize("pairs", [6, 15])
 def test_the_interval_holds_the_true_ratio_nine_times_in_ten(pairs, rng):
-    ratios = [Ratio.of(*rng.lognormal(0, 0.1, (2, pairs))) for _ in range(2000)]
+    ratios = [Ratio.of(rng.lognormal(0, 0.1, pairs)) for _ in range(2000)]
     assert 0.9 <= np.mean([ratio.low <= 1 <= ratio.high for ratio in ratios]) < 0.99
+
+
+def test_real_processes_take_turns_on_the_chosen_cases(tmp_path):
+    chosen = ["l2_loss-values-values-float32-1x10", "entropy-probabilities-float32-1x10"]
+    side = sides.Side("base", sys.executable, processes.ROOT, tmp_path)
+    for sample in sides.run([side] * 3, chosen):
+        assert {name: len(timing.laps) for name, timing in sample.items()} == dict.fromkeys(
+            chosen, 40
+        )
