@@ -18,15 +18,15 @@ def pytest_addoption(parser):
     add = parser.getgroup("fastloss").addoption
     add("--peers", default="numpy", help=f"'all', or some of {','.join(peers.PEERS)}")
     add("--shrink", type=int, default=1, help="divide the size of large inputs by this")
-    add("--laps", type=int, default=1, help="how often to go through the regression benchmarks")
+    add("--turns", type=int, default=30, help="how often to time each regression benchmark")
     add("--case", action="append", help="run only this regression benchmark; may be repeated")
     add("--baton", action="append", type=int, help="twice: the pipes to take and to pass a turn by")
 
 
 def pytest_collection_modifyitems(config, items):
     if chosen := config.getoption("case"):
-        found = {(i.callspec.params["lap"], str(i.callspec.params["case"])): i for i in items}
-        items[:] = [found[lap, name] for lap in range(config.getoption("laps")) for name in chosen]
+        found = {item.callspec.id: item for item in items}
+        items[:] = [found[name] for name in chosen]
 
 
 @pytest.fixture(scope="session")
@@ -45,8 +45,6 @@ def take_turn(request):
 
 
 def pytest_generate_tests(metafunc):
-    if "lap" in metafunc.fixturenames:
-        metafunc.parametrize("lap", range(metafunc.config.getoption("laps")))
     if "name" in metafunc.fixturenames:
         chosen = metafunc.config.getoption("peers")
         names = peers.installed() if chosen == "all" else chosen.split(",")

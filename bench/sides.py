@@ -5,10 +5,10 @@ import os
 import subprocess
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
-_LAPS, _MOST_LAPS, _LEAST_VISITS = 5, 40, 200
+_LEAST_TURNS, _MOST_TURNS, _ALL_TURNS = 15, 100, 600
 
 
 class CannotRunError(Exception):
@@ -22,7 +22,7 @@ class FailedError(CannotRunError):
 @dataclass
 class Timing:
     peak: int
-    laps: list[float] = field(default_factory=list)  # The least seconds of each.
+    turns: list[float]  # The seconds of a call, in each.
 
 
 Sample = dict[str, Timing]
@@ -62,12 +62,10 @@ class Side:
             raise FailedError(f"a benchmark fails:\n{output}")
         if (failed and strict) or not report:
             raise CannotRunError(f"the {self.name}'s benchmarks did not run:\n{output}")
-        found: Sample = {}
+        found = {}
         for entry in json.loads(report)["benchmarks"]:
-            notes = entry["extra_info"]
-            found.setdefault(notes["case"], Timing(notes["bytes"])).laps.append(
-                entry["stats"]["min"]
-            )
+            notes, batches = entry["extra_info"], entry["stats"]["data"]
+            found[entry["param"]] = Timing(notes["bytes"], [t / notes["repeats"] for t in batches])
         return found
 
 
@@ -77,8 +75,8 @@ def run(sides: Sequence[Side], cases: Sequence[str] = ()) -> list[Sample]:
     What fails in the base then is only left out, so that a repair can pass.
     """
     logs = [side.scratch / f"run-{number}" for number, side in enumerate(sides)]
-    laps = min(max(_LAPS, _LEAST_VISITS // len(cases)), _MOST_LAPS) if cases else 1
-    options = [f"--laps={laps}", *(f"--case={name}" for name in cases)]
+    turns = min(max(_LEAST_TURNS, _ALL_TURNS // len(cases)), _MOST_TURNS) if cases else 1
+    options = [f"--turns={turns}", *(f"--case={name}" for name in cases)]
     ring = [os.pipe() for _ in sides]
     os.write(ring[0][1], b".")
     with ExitStack() as running:

@@ -1,8 +1,7 @@
 """What ci/regression compares: each public function's overhead, speed and peak memory."""
 
-import math
-import timeit
-from functools import cache
+from dataclasses import replace
+from functools import lru_cache
 
 import pytest
 
@@ -23,21 +22,24 @@ SUMMARY = Case(
 )
 
 
-@cache
-def prepared(case):
-    call = ours(case, make_inputs(case))
-    return call, traced_memory(call), min(timeit.repeat(call, number=1, repeat=2))
+inputs_of = lru_cache(8)(make_inputs)
 
 
 @pytest.mark.parametrize("case", dict.fromkeys([*CASES, SUMMARY]), ids=str)
-def test_call(case, lap, benchmark, take_turn):
-    """Brief, and repeated in laps: a busy neighbour can slow a core for half a second on end."""
-    call, peak, seconds = prepared(case)
-    benchmark.extra_info.update(case=str(case), bytes=peak)
-    iterations = math.ceil(5e-5 / seconds)
-    rounds = max(4, round(1e-3 / (seconds * iterations)))
-    take_turn()
-    benchmark.pedantic(call, rounds=rounds, iterations=iterations)
+def test_call(case, benchmark, take_turn, request):
+    call = ours(case, inputs_of(replace(case, function="", options=())))
+    repeats = 20 if case.size < 1000 else 2 if case.size < 10**6 else 1
+    benchmark.extra_info.update(bytes=traced_memory(call), repeats=repeats)
+
+    def batch():
+        for _ in range(repeats):
+            call()
+
+    def begin_turn():
+        take_turn()
+        batch()  # The other sides have used the caches meanwhile.
+
+    benchmark.pedantic(batch, setup=begin_turn, rounds=request.config.getoption("turns"))
 
 
 def test_every_public_function_is_covered():

@@ -11,7 +11,7 @@ from .sides import Sample
 
 _SLOWER, _SUSPECT, _WIDE, _UNSAFE = 1.10, 1.06, 1.18, 1.25
 _MEMORY_SLACK, _DRIFTING_SHARE = 2**16, 0.25
-_ROUNDS, _RERUN_ROUNDS, _LEAST_ROUNDS = 6, 15, 5
+_ROUNDS, _RERUN_ROUNDS, _LEAST_ROUNDS = 5, 11, 5
 _FIRST_SECONDS, _ALL_SECONDS = 130, 230
 
 Runner = Callable[[Sequence[Any], Sequence[str]], list[Sample]]
@@ -32,11 +32,11 @@ class Ratio(NamedTuple):
 
     @classmethod
     def between(cls, base: Sequence[Sample], other: Sequence[Sample], name: str) -> "Ratio":
-        """Each pair of processes gives one ratio: the median over its laps."""
-        laps = [
-            zip(b[name].laps, o[name].laps, strict=True) for b, o in zip(base, other, strict=True)
+        """Each pair of processes gives one ratio: the median over its turns."""
+        turns = [
+            zip(b[name].turns, o[name].turns, strict=True) for b, o in zip(base, other, strict=True)
         ]
-        return cls.of([statistics.median(new / old for old, new in pairs) for pairs in laps])
+        return cls.of([statistics.median(new / old for old, new in pairs) for pairs in turns])
 
     @property
     def drifts(self) -> bool:
@@ -83,7 +83,7 @@ def compare(base: Any, head: Any, run: Runner) -> dict[str, Any]:
 
     rows: dict[str, dict[str, Any]] = {name: {"verdict": found} for name, found in verdicts.items()}
     for name in names:
-        seconds = [min(min(sample[name].laps) for sample in side) for side in (before, after)]
+        seconds = [min(min(sample[name].turns) for sample in side) for side in (before, after)]
         peaks = [min(sample[name].peak for sample in side) for side in (before, after)]
         rows[name] |= {"ratio": ratios[name]._asdict(), "seconds": seconds, "bytes": peaks}
         if peaks[1] > peaks[0] * _SLOWER + _MEMORY_SLACK:

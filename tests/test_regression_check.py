@@ -27,7 +27,7 @@ class Simulated:
 
     def sample(self, only):
         found = {name: Timing(1000, [self.rng.lognormal(0, self.noise)]) for name in self.names}
-        found[NAMES[0]] = Timing(self.peak, [found[NAMES[0]].laps[0] * self.slowdown])
+        found[NAMES[0]] = Timing(self.peak, [found[NAMES[0]].turns[0] * self.slowdown])
         return {name: found[name] for name in only or found}
 
 
@@ -52,7 +52,7 @@ def test_verdicts(change, status, flagged, rng):
     assert (result["status"], verdicts) == (status, dict.fromkeys(NAMES, "ok") | flagged)
 
 
-@pytest.mark.parametrize(("noise", "allowed"), [(0.04, {0}), (0.15, {0, 2}), (0.4, {2})])
+@pytest.mark.parametrize(("noise", "allowed"), [(0.04, {0}), (0.25, {0, 2}), (0.4, {2})])
 def test_noise_raises_no_alarm(noise, allowed, rng):
     side = Simulated(rng, noise, names=[f"case {number}" for number in range(100)])
     assert {compare(side, side)["status"] for _ in range(30)} <= allowed
@@ -66,7 +66,7 @@ def test_a_benchmark_that_fails_in_the_working_tree_is_a_regression(tmp_path):
         sides.run([sides.Side("head", sys.executable, tmp_path, tmp_path)])
 
 
-@pytest.mark.parametrize("pairs", [6, 15])
+@pytest.mark.parametrize("pairs", [5, 11])
 def test_the_interval_holds_the_true_ratio_nine_times_in_ten(pairs, rng):
     ratios = [Ratio.of(rng.lognormal(0, 0.1, pairs)) for _ in range(2000)]
     assert 0.9 <= np.mean([ratio.low <= 1 <= ratio.high for ratio in ratios]) < 0.99
@@ -76,6 +76,6 @@ def test_real_processes_take_turns_on_the_chosen_cases(tmp_path):
     chosen = ["l2_loss-values-values-float32-1x10", "entropy-probabilities-float32-1x10"]
     side = sides.Side("base", sys.executable, processes.ROOT, tmp_path)
     for sample in sides.run([side] * 3, chosen):
-        assert {name: len(timing.laps) for name, timing in sample.items()} == dict.fromkeys(
-            chosen, 40
+        assert {name: len(timing.turns) for name, timing in sample.items()} == dict.fromkeys(
+            chosen, 100
         )
