@@ -7,9 +7,9 @@ missing benchmark; 2 if the machine is too noisy to say; 3 if the check could no
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -18,6 +18,7 @@ from .sides import CannotRunError, Side
 from .verdict import compare
 
 _ROOT = Path(__file__).resolve().parent.parent
+_SCRATCH = _ROOT / "build" / "regression"  # Kept, so that a second run need not compile.
 
 
 def _print(result: dict[str, Any]) -> None:
@@ -44,6 +45,7 @@ def _export(revision: str, folder: Path) -> Path:
     )
     if archive.returncode:
         raise CannotRunError(f"cannot export {revision!r}: {archive.stderr.decode().strip()}")
+    shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
     return folder
@@ -68,14 +70,14 @@ def _run() -> int:
     given = parser.parse_args()
     given.json.parent.mkdir(parents=True, exist_ok=True)
     given.json.unlink(missing_ok=True)
-    with tempfile.TemporaryDirectory() as temporary:
-        scratch, revision = Path(temporary), given.base or (None if given.pythons else "HEAD")
-        tree = _export(revision, scratch / "tree") if revision else _ROOT
-        old, new = (
-            os.path.abspath(p) if os.sep in p else p for p in given.pythons or [sys.executable] * 2
-        )
-        head = Side("head", new, tree if given.pythons else _ROOT, scratch)
-        result = compare(Side("base", old, tree, scratch), head, sides.run)
+    _SCRATCH.mkdir(parents=True, exist_ok=True)
+    scratch, revision = _SCRATCH, given.base or (None if given.pythons else "HEAD")
+    tree = _export(revision, scratch / "tree") if revision else _ROOT
+    old, new = (
+        os.path.abspath(p) if os.sep in p else p for p in given.pythons or [sys.executable] * 2
+    )
+    head = Side("head", new, tree if given.pythons else _ROOT, scratch)
+    result = compare(Side("base", old, tree, scratch), head, sides.run)
     _print(result)
     given.json.write_text(
         json.dumps({"base": revision, "pythons": given.pythons, **result}, indent=1)
