@@ -23,9 +23,11 @@ _TITLES = {
 _SHORT = {"probabilities": "p", "logits": "z", "labels": "y"}
 _INTRODUCTION = """# Performance
 
-`python -m bench.record` made this page, on {machine}. Each figure is the least time of several
-turns. The machine is a shared virtual one, whose speed moves by a quarter between runs, so compare
-within a line. [Benchmarking](benchmarking.md) says how the peers and the limit are run.
+`python -m bench.record` made this page, on {machine}.
+
+Each figure is the least time of several turns. The speed of a shared machine moves by a third from
+one moment to the next, so compare within a line, and take a gain near its target as undecided.
+[Benchmarking](benchmarking.md) says how the peers and the limit are run.
 
 In a case's name, p is probabilities, z logits and y labels. *Gain* is the fastest peer's time over
 ours, and a gain in bold misses its target. † marks a peer whose result was visibly wrong.

@@ -32,8 +32,10 @@ def best_times(calls: Mapping[str, Callable[[], Any]], rounds: int = 3) -> dict[
             if turn and best[name] > 10 * sorted(best.values())[:3][-1]:
                 continue  # Too far behind to matter.
             time.sleep(0.01)  # Let the last contender's threads stop spinning.
-            repeats, until = 1, time.perf_counter() + 0.06
-            while (start := time.perf_counter()) < until:
+            # Twice at least: in a virtual machine, fresh memory can be ten times slower.
+            calls_made, repeats, until = 0, 1, time.perf_counter() + 0.06
+            while (start := time.perf_counter()) < until or (calls_made < 2 and not turn):
+                calls_made += 1
                 for _ in range(repeats):
                     call()
                 each = (time.perf_counter() - start) / repeats

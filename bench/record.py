@@ -1,4 +1,4 @@
-"""Measure everything on docs/performance.md, and write that page. This takes about half an hour."""
+"""Measure everything on docs/performance.md, and write that page. This takes about 20 minutes."""
 
 import json
 import os

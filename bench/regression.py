@@ -88,6 +88,6 @@ def _run() -> int:
 if __name__ == "__main__":
     try:
         sys.exit(_run())
-    except (CannotRunError, OSError) as error:
+    except Exception as error:  # Any other way out would give 1, which means a regression.
         print(f"ci/regression: {error}", file=sys.stderr)
         sys.exit(getattr(error, "status", CannotRunError.status))
