@@ -26,7 +26,8 @@ _INTRODUCTION = """# Performance
 `python -m bench.record` made this page, on {machine}.
 
 Each figure is the least time of several turns. The speed of a shared machine moves by a third from
-one moment to the next, so compare within a line, and take a gain near its target as undecided.
+one moment to the next, so compare within a line, and take a gain near its target as undecided. A
+peer that is far behind gets one turn, so its time can be ten times too high; no gain rests on it.
 [Benchmarking](benchmarking.md) says how the peers and the limit are run.
 
 In a case's name, p is probabilities, z logits and y labels. *Gain* is the fastest peer's time over

@@ -49,7 +49,7 @@ class Side:
             return subprocess.Popen(
                 [self.python, "-m", "pytest", suite, *plugins, *output, *options],
                 cwd=self.tree,
-                env=os.environ | settings,
+                env={k: v for k, v in os.environ.items() if not k.startswith("PYTEST_")} | settings,
                 stdout=file,
                 stderr=file,
                 pass_fds=pipes,

@@ -125,6 +125,27 @@ def test_a_fork_during_a_compilation(tmp_path):
     assert processes.run(WORK + code, NUMBA_CACHE_DIR=tmp_path) == "5"
 
 
+def test_a_call_imports_nothing_where_a_fork_could_catch_it_half_way(tmp_path):
+    code = """
+    from numba.core.compiler_lock import global_compiler_lock
+
+    unguarded = []
+    def note(event, arguments):
+        if event == "import" and not global_compiler_lock.is_locked():
+            unguarded.append(arguments[0])
+    sys.addaudithook(note)
+    print(work(2), *unguarded)
+    """
+    assert processes.run(WORK + code, NUMBA_CACHE_DIR=tmp_path, FASTLOSS_NUM_THREADS=2) == "1.0"
+
+
+def test_a_first_import_at_exit():
+    code = (
+        f"import atexit; atexit.register(exec, {processes.script(WORK) + 'print(work(8))'!r}, {{}})"
+    )
+    assert processes.finish(processes.start("-c", code, FASTLOSS_NUM_THREADS=2)) == "3.0"
+
+
 @posix
 def test_a_torch_data_loader():
     pytest.importorskip("torch")

@@ -4,7 +4,6 @@ Numba's own threading layers are avoided: OpenMP does not survive a fork, and th
 when two threads call at once.
 """
 
-import concurrent.futures
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -14,6 +13,10 @@ from typing import Any
 
 from .._kernels.frame import Status
 from .options import integer
+
+# Now, because a child forked during a later import would wait for it for ever. It fails at exit.
+with suppress(RuntimeError):
+    import concurrent.futures.thread
 
 _VARIABLES = "FASTLOSS_NUM_THREADS", "NUMBA_NUM_THREADS", "OMP_NUM_THREADS"
 _ALL_TASKS = 2**62

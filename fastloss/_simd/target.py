@@ -2,13 +2,15 @@
 
 from functools import cache
 
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
 
 @cache
 def identity() -> tuple[str, str, str]:
     """The target's triple, CPU name and feature list."""
-    triple, name, features = cpu_target.target_context.codegen().magic_tuple()
+    with global_compiler_lock:  # This imports, and a fork waits for that lock.
+        triple, name, features = cpu_target.target_context.codegen().magic_tuple()
     return triple, name, features
 
 
