@@ -24,6 +24,7 @@ def case(request):
     return replace(whole, **{longer: max(1, getattr(whole, longer) // shrink)})
 
 
+@pytest.mark.filterwarnings("ignore:::torch")  # Its compiler warns about its own code.
 def test_speed(case, name, benchmark, times):
     inputs, benchmark.group = inputs_of(case), str(case)
     with np.errstate(all="ignore"):
