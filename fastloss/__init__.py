@@ -5,6 +5,7 @@ from typing import Any
 from . import elementwise
 from ._engine.logits import Logits
 from ._engine.threads import get_num_threads, set_num_threads
+from ._kernels.store import code_digest
 from .accumulator import Accumulator
 from .comparison import Report, compare
 from .continuous import continuous_kl, gaussian_kl
@@ -12,6 +13,9 @@ from .elementwise import self_information
 from .measures import cross_entropy, entropy, js_divergence, kl_divergence, perplexity
 from .objectives import penalty, structural_risk, value_and_grad
 from .pointwise import binary_cross_entropy, l1_loss, l2_loss
+
+code_digest()  # Now, while the files still hold the code that was imported.
+del code_digest
 
 __version__ = "0.1.0"
 __all__ = [

@@ -13,7 +13,8 @@ from numba.np.ufunc.wrappers import build_ufunc_wrapper
 
 from bench import cases, catalogue
 from bench.targets import TARGETS
-from fastloss._formulas.entropy import Entropy, LabelCrossEntropy
+from fastloss._formulas.cross_entropy import LabelCrossEntropy
+from fastloss._formulas.entropy import Entropy
 from fastloss._formulas.kl import KL
 from fastloss._kernels import cache, kernel
 from fastloss._kernels.frame import Operand, Spec

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._formulas.comparison import Comparison, Scores
-from .._formulas.entropy import CrossEntropy, Entropy, LabelCrossEntropy, Labelled, Unit
+from .._formulas.cross_entropy import CrossEntropy, LabelCrossEntropy, Labelled, Unit
+from .._formulas.entropy import Entropy
 from .._formulas.forms import FormName
 from .._formulas.interface import Formula
 from .._formulas.js import JS

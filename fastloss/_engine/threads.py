@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
+from .._kernels.float_mode import in_standard_mode
 from .._kernels.frame import Status
 from .options import integer
 
@@ -80,6 +81,7 @@ def share(work: Callable[[int], int], close: Callable[[], None], useful: int, bu
     seats = [threading.RLock() for _ in range(min(threads, useful) - 1)]
     statuses = []
 
+    @in_standard_mode
     def help_out(seat: Any) -> None:
         if seat.acquire(blocking=False):
             try:

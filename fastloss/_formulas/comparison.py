@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 
 from .._simd.lanes import Lanes, where
+from .cross_entropy import Labelled, label_loss
 from .distribution import Mass
-from .entropy import Labelled, Surprise, label_loss
+from .entropy import Surprise
 from .forms import Form, FormName, make_form
 from .interface import Formula, Named, Outcome, Part, Rows, Step
 from .kl import KL

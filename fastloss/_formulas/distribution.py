@@ -1,11 +1,12 @@
 """Add up a row's mass, check the row, and normalise it."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from .._simd.elementary import log, log1p
 from .._simd.lanes import F32, Lanes, limits, where
-from .forms import AnyWeights, Form, Logits, Raw, everywhere
+from .forms import AnyWeights, Form, Logits, Raw, divisor_lift, everywhere
 from .interface import Named, Part, Step, peak_key
 
 
@@ -35,25 +36,67 @@ class Distribution:
             self.log_total
         )
 
-    def slope(self, at: Step, pull: Lanes, mean_pull: Lanes) -> Lanes:
-        """The derivative by a stored number, from `pull`, that by the class's log-probability.
+    def per_total(self, at: Step, value: Lanes) -> Lanes:
+        """`value` over the sum of the stored numbers, or 0 for a class without mass."""
+        value = self.share(value) / (self.peak / self.form.unit(self.peak))
+        return where(self.form.present(at[self.form.name]), value, 0)
 
-        `mean_pull` is the row's sum of pulls, which normalising spreads over all classes.
+    def slope(
+        self, at: Step, target: Callable[["Per"], Lanes], total: Lanes, scale: Lanes
+    ) -> Lanes:
+        """`scale` times the derivative of -Σ target·log probability by a stored number.
+
+        `total` is the row's sum of targets, which normalising spreads over all classes.
         """
         form, x = self.form, at[self.form.name]
         if isinstance(form, Logits):
-            plain = where(form.present(x), pull - self.probability(at) * mean_pull, 0)
+            plain = where(form.present(x), self.probability(at) * total - target(Per(at)), 0)
         else:
-            plain = where(pull.equals(0), 0, pull / abs(x))
+            per = PerStored(at, x)
+            plain, scale = 0 - target(per), scale * per.lift
             if isinstance(form, Raw):
-                return plain
-            plain -= self.share(mean_pull) / (self.peak / form.unit(self.peak))
+                return plain * scale
+            plain += self.share(total) / (self.peak / form.unit(self.peak) * per.lift)
         if self.others is not None:
             # At a dominant class, the probability minus 1 would cancel.
-            exact = (pull - mean_pull) + mean_pull * (self.others / (self.others + 1))
-            exact = exact if isinstance(form, Logits) else exact / self.peak
+            exact = (total - target(Per(at))) - total * (self.others / (self.others + 1))
+            exact = exact if isinstance(form, Logits) else exact / (self.peak * per.lift)
             plain = where(form.is_top(x, self.peak), where(self.others < 0.5, exact, plain), plain)
-        return form.cooled(plain) if isinstance(form, Logits) else plain
+        return (form.cooled(plain) if isinstance(form, Logits) else plain) * scale
+
+
+class Per:
+    """Gives the pieces of a class's target, as they are."""
+
+    def __init__(self, at: Step) -> None:
+        self.at = at
+
+    def number(self, value: Lanes) -> Lanes:
+        return value
+
+    def probability(self, side: Distribution) -> Lanes:
+        return side.probability(self.at)
+
+
+class PerStored(Per):
+    """Gives them over x·`lift`, with no step that overflows or is rounded to a subnormal."""
+
+    def __init__(self, at: Step, x: Lanes) -> None:
+        super().__init__(at)
+        self.lift = divisor_lift(x)
+        self._divisor = abs(x) * self.lift * self.lift
+
+    def _divided(self, lifted: Lanes) -> Lanes:
+        return where(lifted.equals(0), 0, lifted / self._divisor)
+
+    def number(self, value: Lanes) -> Lanes:
+        return self._divided(value * self.lift)
+
+    def probability(self, side: Distribution) -> Lanes:
+        if isinstance(side.form, Logits):
+            return self.number(side.probability(self.at))
+        mass = side.form.mass(self.at[side.form.name] * self.lift, side.peak)
+        return side.share(self._divided(mass))
 
 
 def is_sound(form: Form, peak: Lanes, total: Lanes, least: Lanes | None) -> Lanes:

@@ -1,4 +1,4 @@
-"""Entropy and cross-entropy, as sums of terms that all have one sign."""
+"""Entropy, and the sum of terms of one sign that cross-entropy shares with it."""
 
 import math
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from .._simd.elementary import exp_floor, log2_of_product
 from .._simd.lanes import Lanes, maximum, where
 from .distribution import Distribution, Mass, Reach, survives_underflow
-from .forms import Form, FormName, Logits, Raw, Weights, boost, everywhere, lift, make_form
+from .forms import Form, FormName, Logits, Raw, Weights, boost, lift, make_form
 from .interface import Formula, Named, Outcome, Part, Rows, Step
 
 NEGLIGIBLE = 1e-31  # A tenth of the absolute error that is promised.
@@ -90,148 +90,12 @@ class Entropy(Formula):
         p = mass.result(sums)
         value, good = surprise.result(sums, p, p)
 
-        def slope(at: Step) -> Lanes:
+        def slope(at: Step, scale: Lanes) -> Lanes:
             form, x = p.form, at["p"]
             excess = -p.log_probability(x) - (1 if isinstance(form, Raw) else value)
             if isinstance(form, Logits):
                 probability = p.probability(at)
-                return where(probability > 0, form.cooled(probability * excess), 0)
-            return where(form.present(x), p.share(excess) / (p.peak / form.unit(p.peak)), 0)
+                return where(probability > 0, form.cooled(probability * excess) * scale, 0)
+            return p.per_total(at, excess * scale)
 
         return Outcome(value, good, slope=slope, reads=reads(p.form))
-
-
-class _Smoothing:
-    """The cross-entropy of the uniform distribution, mixed in by label smoothing."""
-
-    def __init__(self, rows: Rows, q: Mass) -> None:
-        self._mass = Mass(Raw(rows, CLASS_WEIGHT))
-        self._surprise = Surprise(self._mass, q)
-        self.parts = self._mass, self._surprise
-        amount = rows.setting("label_smoothing")
-        self._kept, self._each = 1 - amount, amount / rows.classes.to(amount.kind)
-
-    def mix(self, own: Lanes, uniform: Lanes) -> Lanes:
-        return where(self._kept > 0, own * self._kept, 0) + uniform * self._each
-
-    def apply(self, sums: Named, q: Distribution, plain: Outcome, weight: Lanes) -> Lanes:
-        """Smooth the outcome's value, and return the smoothed target's total."""
-        uniform = self._mass.result(sums)
-        value, good = self._surprise.result(sums, uniform, q)
-        plain.value, plain.good = self.mix(plain.value, value), plain.good & good
-        return self.mix(weight, uniform.total)
-
-
-@dataclass(frozen=True)
-class CrossEntropy(Formula):
-    p: FormName
-    q: FormName
-    weighted: bool = False
-    smoothed: bool = False
-
-    def __call__(self, rows: Rows) -> Outcome:
-        p_mass = Mass(make_form(rows, "p", self.p))
-        q_mass = Mass(make_form(rows, "q", self.q), split=True)
-        surprise = Surprise(p_mass, q_mass, self.weighted)
-        smoothing = _Smoothing(rows, q_mass) if self.smoothed else None
-        sums = rows.sweep(p_mass, q_mass, surprise, *(smoothing.parts if smoothing else ()))
-        p, q = p_mass.result(sums), q_mass.result(sums)
-        weight = p.share(surprise.weight(sums))
-        outcome = Outcome(*surprise.result(sums, p, q), weight if self.weighted else None)
-        total = smoothing.apply(sums, q, outcome, weight) if smoothing else weight
-        # As with labels, q may hold anything in a row that weighs 0.
-        excuses = self.weighted and not smoothing and rows.precise
-        if excuses:
-            excused = p.good & weight.equals(0) & ~q.good
-            outcome.value, outcome.good = where(excused, 0, outcome.value), outcome.good | excused
-
-        def slope(at: Step) -> Lanes:
-            target = p.probability(at)
-            if self.weighted:
-                target = target * at[CLASS_WEIGHT]
-            if smoothing:
-                target = smoothing.mix(target, at[CLASS_WEIGHT])
-            found = q.slope(at, -target, -total)
-            return where(excused, 0, found) if excuses else found
-
-        outcome.slope = slope
-        outcome.reads = reads(p.form, q.form) | _class_weight(self.weighted or self.smoothed)
-        return outcome
-
-
-def _class_weight(needed: bool) -> dict[str, float]:
-    return {CLASS_WEIGHT: 0} if needed else {}
-
-
-@dataclass(frozen=True)
-class Labelled(Formula):
-    """Rows that have a label each. By itself it gives only their weights, for a mean's gradient."""
-
-    weighted: bool = False
-    smoothed: bool = False
-
-    def counted(self, rows: Rows) -> Lanes:
-        counted = rows.active & ~rows.column("labels").equals(rows.setting("ignore_index"))
-        if self.weighted and not self.smoothed:
-            _, valid, weight = self.label(rows)
-            return counted & ~(valid & weight.equals(0))
-        return counted
-
-    def label(self, rows: Rows) -> tuple[Lanes, Lanes, Lanes]:
-        """Each row's label, whether it names a class, and that class's weight."""
-        label = rows.column("labels")
-        # Adding 2^52 rounds to a whole number on every CPU, without the C library.
-        whole = ((label + 2.0**52) - 2.0**52).equals(label)
-        valid = rows.active & whole & (label >= 0) & (label < rows.classes)
-        weight = rows.pick(CLASS_WEIGHT, label, valid) if self.weighted else everywhere(rows, 1)
-        return label, valid, weight
-
-    def __call__(self, rows: Rows) -> Outcome:
-        _, valid, weight = self.label(rows)
-        return Outcome(everywhere(rows, 0), valid, weight)
-
-
-@dataclass(frozen=True)
-class LabelCrossEntropy(Labelled):
-    q: FormName = "logits"
-
-    def __call__(self, rows: Rows) -> Outcome:
-        mass = Mass(make_form(rows, "q", self.q), split=True)
-        smoothing = _Smoothing(rows, mass) if self.smoothed else None
-        label, valid, weight = self.label(rows)
-        if self.q == "raw" and not smoothing:
-            chosen, one = rows.pick("q", label, valid), everywhere(rows, 1)
-            q = Distribution(mass.form, one, one, (chosen >= 0) & (chosen < math.inf))
-        else:
-            sums = rows.sweep(mass, *(smoothing.parts if smoothing else ()))
-            chosen, q = rows.pick("q", label, valid), mass.result(sums)
-        loss, good = label_loss(q, chosen)
-        value = where(weight > 0, loss * weight, 0) if self.weighted else loss
-        outcome = Outcome(value, good & valid, weight if self.weighted else None)
-        total = smoothing.apply(sums, q, outcome, weight) if smoothing else weight
-        place = label.to(rows.real)
-
-        def slope(at: Step) -> Lanes:
-            target = where(at.index.equals(place), weight, 0)
-            if smoothing:
-                target = smoothing.mix(target, at[CLASS_WEIGHT])
-            return q.slope(at, -target, -total)
-
-        outcome.slope, outcome.reads = slope, reads(q.form) | _class_weight(self.smoothed)
-        return outcome
-
-
-def label_loss(q: Distribution, chosen: Lanes) -> tuple[Lanes, Lanes]:
-    """-log q of one class, and where it is good."""
-    loss = 0 - q.log_probability(chosen)
-    if q.form.rows.precise:
-        return loss, q.good
-    return loss, q.good & ((loss < math.inf) | ~q.form.present(chosen))
-
-
-@dataclass(frozen=True)
-class Unit(Formula):
-    """Gives only the rows' weights, for a mean's gradient."""
-
-    def __call__(self, rows: Rows) -> Outcome:
-        return Outcome(everywhere(rows, 0), rows.active)

@@ -16,7 +16,7 @@ from .._simd.elementary import (
     log_quotient,
 )
 from .._simd.exact import cancelling_fma, exact_difference
-from .._simd.lanes import F32, Kind, Lanes, constant, fma, limits, maximum, where
+from .._simd.lanes import F32, Kind, Lanes, Number, constant, fma, limits, maximum, where
 from .interface import Rows
 
 FormName: TypeAlias = Literal["probabilities", "weights", "raw", "logits", "tempered"]
@@ -33,6 +33,11 @@ def lift(x: Lanes, factor: Lanes | float = 1.0) -> Lanes:
     On Zen 5, a fused multiply-add takes a subnormal x at full speed, and a plain product does not.
     """
     return fma(x, factor * 2.0 ** boost(x.kind), float(limits(x.kind).tiny))
+
+
+def divisor_lift(x: Lanes) -> Lanes:
+    """2^60 where 1 / x is near overflow, and else 1. A mean may scale that back into range."""
+    return where(abs(x) < float(limits(x.kind).tiny) * 2.0**66, x.like(2.0**60), 1)
 
 
 class Lifted(NamedTuple):
@@ -70,6 +75,10 @@ class Form:
             return value
         factor = self.mass(old, new)
         return where(factor > 0, value * factor, 0)
+
+    def shrinkage(self, old: Lanes, new: Lanes) -> Lanes:
+        """What a rise of the peak multiplies the `lifted` masses by, to the last digit."""
+        return old / new
 
     def log_mass(self, x: Lanes, peak: Lanes) -> Lanes:
         """Meaningless for an absent class."""
@@ -125,8 +134,11 @@ class Probabilities(Weights):
 class AnyWeights(Form):
     """Probabilities or counts of any size."""
 
-    floor = math.ulp(0)
     needs_peak = True
+
+    def __init__(self, rows: Rows, name: str) -> None:
+        super().__init__(rows, name)
+        self.floor = math.ulp(0)  # Not at import, when subnormals may be flushed to 0.
 
     def mass(self, x: Lanes, peak: Lanes) -> Lanes:
         return x / peak
@@ -148,13 +160,18 @@ class Logits(Form):
         """x divided by the temperature."""
         return x * self.rows.setting(f"{self.name} coolness") if self.tempered else x
 
+    def heated(self, x: Number) -> Number:
+        """x times the temperature."""
+        return x * (1 / self.rows.setting(f"{self.name} coolness")) if self.tempered else x
+
     def log_mass(self, x: Lanes, peak: Lanes) -> Lanes:
         return self.cooled(x - peak)
 
     def mass(self, x: Lanes, peak: Lanes) -> Lanes:
-        if self.rows.precise:
-            return exp(*self.exponent(*exact_difference(x, peak)))
-        return exp(*self.exponent(x - peak))
+        return self.shrinkage(x, peak) if self.rows.precise else exp(*self.exponent(x - peak))
+
+    def shrinkage(self, old: Lanes, new: Lanes) -> Lanes:
+        return exp(*self.exponent(*exact_difference(old, new)))
 
     def lifted(self, x: Lanes, peak: Lanes) -> Lifted:
         high, low = self.exponent(*exact_difference(x, peak))

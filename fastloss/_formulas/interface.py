@@ -9,6 +9,8 @@ from typing import ClassVar, Protocol, TypeAlias
 from .._simd.lanes import Kind, Lanes, Number
 
 Named: TypeAlias = Mapping[str, Lanes]
+# The terms that one accumulator adds before it is emptied, in a sweep with `cancelling` sums.
+CAREFUL_RUN = 8
 
 
 class Step(Protocol):
@@ -41,6 +43,8 @@ class Part:
     peaks: Mapping[str, float] = {}
     # Sums that only `rebase` adds to.
     carries: tuple[str, ...] = ()
+    # Sums that are later taken from each other, and so are worth a more careful addition.
+    cancelling: tuple[str, ...] = ()
 
     def visit(self, at: Step) -> None:
         raise NotImplementedError
@@ -72,6 +76,10 @@ class Rows(Protocol):
     active: Lanes
     classes: Lanes
 
+    @property
+    def differentiates(self) -> bool:
+        """Whether the outcome's `slope` will be used."""
+
     def setting(self, name: str) -> Lanes:
         """A float64 scalar that can change without a new compilation."""
 
@@ -81,8 +89,11 @@ class Rows(Protocol):
     def pick(self, operand: str, index: Lanes, only: Lanes) -> Lanes:
         """One element of each row."""
 
-    def sweep(self, *parts: Part, wide: bool = False) -> Named:
-        """Visit every element; return the sums, minima and peaks, as float64 if `wide`."""
+    def sweep(self, *parts: Part, wide: bool = False, only: Lanes | None = None) -> Named:
+        """Visit every element; return the sums, minima and peaks, as float64 if `wide`.
+
+        `only` picks some of the active rows, and leaves the others' results meaningless.
+        """
 
 
 @dataclass
@@ -92,13 +103,15 @@ class Outcome:
     good: Lanes
     # What the row weighs in a mean, if not 1.
     weight: Lanes | None = None
-    # The derivative by one element, and the operands that it reads.
-    slope: Callable[[Step], Lanes] | None = None
+    # The derivative by one element times a scale, and the operands that it reads.
+    slope: Callable[[Step, Lanes], Lanes] | None = None
     reads: Mapping[str, float] = field(default_factory=dict)
     # Further results, for the operands of these names.
     extras: Named = field(default_factory=dict)
     # The count and `spread` of a row whose elements are the samples.
     tally: Named = field(default_factory=dict)
+    # The caller learns, of each, whether it holds for any row. Only the fast trace's count.
+    flags: tuple[Lanes, ...] = ()
 
 
 @dataclass(frozen=True)

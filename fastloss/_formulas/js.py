@@ -3,14 +3,15 @@
 import math
 from dataclasses import dataclass
 
-from .._simd.elementary import SERIES_REACH, log_ratio, series_remainder
-from .._simd.exact import cancelling_fma
+from .._simd.elementary import exp, exp_and_remainder, exp_floor, log_ratio
+from .._simd.exact import cancelling_fma, exact_difference
 from .._simd.lanes import Lanes, fma, limits, maximum, where
 from .distribution import Distribution, Mass
 from .entropy import reads
 from .forms import FormName, Logits, Raw, Weights, boost, make_form
 from .interface import Formula, Outcome, Rows, Step, Visit
-from .kl import error_budget, logit_gap
+from .kl import logit_gap
+from .rounding import allowed_error, error_of_masses
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,8 @@ class JS(Formula):
             from_q = log_ratio(v, middle, -half)
             at.add("twice", log_ratio(u, middle, half).remainder + from_q.remainder)
             at.add("drift", difference)
-            at.add("pull", v, from_q.log)
+            if rows.differentiates:
+                at.add("pull", v, from_q.log)
 
         sums = rows.sweep(Visit(reads(p.form, q.form), add_terms))
         value, good = sums["twice"] * (0.5 * unscale), p.good & q.good
@@ -46,17 +48,18 @@ class JS(Formula):
         if not rows.precise:
             good &= value < math.inf
             if not pair.exact:
-                good &= value.intrinsic("sqrt") * 0.7 <= error_budget(value)
+                # JS moves half as far as KL. Its sums and remainders may spend 32 + 31 roundings.
+                good &= error_of_masses(value, 2) * 0.5 <= allowed_error(value, 63)
 
-        def slope(at: Step) -> Lanes:
+        def slope(at: Step, scale: Lanes) -> Lanes:
             u, v, difference = pair.masses(at)
-            pull = log_ratio(v, fma(u, 0.5, v * 0.5), difference * -0.5).log * -0.5
-            mean_pull = sums["pull"] * (-0.5 * unscale)
+            pull = log_ratio(v, fma(u, 0.5, v * 0.5), difference * -0.5).log * 0.5
+            total = sums["pull"] * (0.5 * unscale)
             if isinstance(q.form, Logits):
-                return q.slope(at, q.probability(at) * pull, mean_pull)
-            if not isinstance(q.form, Raw):
-                pull = q.share(pull - mean_pull) / (q.peak / q.form.unit(q.peak))
-            return where(q.form.present(at["q"]), pull, 0)
+                return q.slope(at, lambda per: per.probability(q) * pull, total, scale)
+            if isinstance(q.form, Raw):
+                return where(q.form.present(at["q"]), -pull * scale, 0)
+            return q.per_total(at, (total - pull) * scale)
 
         return Outcome(value, good, slope=slope, reads=reads(p.form, q.form))
 
@@ -74,27 +77,38 @@ class _Pair:
         self.exact = self._logits or self._weights or all(self._raw)
         # Raw numbers in the precise trace may be near the top of the range, and must be added.
         self.scale = 0.25 if rows.precise and any(self._raw) else 2.0 ** boost(rows.real)
+        if self._logits:
+            self._shift, self._share = exact_difference(q.peak, p.peak), self.scale / p.total
+            self._log_totals = log_ratio(p.total, q.total).log
 
     def _scaled(self, side: Distribution, at: Step) -> Lanes:
         form, x = side.form, at[side.form.name]
-        # For logits, a floor far above the subnormals keeps its products out of them too.
-        tiny = self.scale * 2.0**-100 if self._logits else float(limits(x.kind).tiny) * 4
-        if isinstance(form, Logits) and not (self.exact or form.rows.precise):
+        tiny = float(limits(x.kind).tiny) * 4
+        if isinstance(form, Logits) and not form.rows.precise:
             return fma(form.lifted(x, side.peak).mass, 1 / side.total, tiny)
         return fma(form.mass(x, side.peak), side.share(side.total.like(self.scale)), tiny)
 
     def masses(self, at: Step) -> tuple[Lanes, Lanes, Lanes]:
+        if self._logits:
+            return self._from_gap(at["p"], at["q"])
         p, q = self.p, self.q
         u, v = self._scaled(p, at), self._scaled(q, at)
         if self._weights:
             a, b = (fma(at[name], self.scale, 0) for name in "pq")
             gap = cancelling_fma(a, -(q.total / p.total), b)
             return u, v, gap * (1 / q.total)
-        if self._logits:
-            assert isinstance(p.form, Logits)
-            x = (
-                logit_gap(p.form, at["p"], at["q"], p.peak, q.peak)
-                - log_ratio(p.total, q.total).log
-            )
-            return u, v, where(abs(x) < SERIES_REACH, u * (x + series_remainder(x)), v - u)
         return u, v, v - u
+
+    def _from_gap(self, z: Lanes, w: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+        """The smaller mass comes from the larger, since separate errors would be magnified."""
+        p, q = self.p, self.q
+        assert isinstance(p.form, Logits)
+        x = logit_gap(p.form, z, w, self._shift) - self._log_totals
+        a, b = p.form.log_mass(z, p.peak), q.form.log_mass(w, q.peak) - self._log_totals
+        rises = (x > 0) | (b - a > 1)  # Beside a mask, x is NaN.
+        fall = maximum(-abs(x), exp_floor(x.kind))
+        shrinkage, remainder = exp_and_remainder(fall)
+        # A floor far above the subnormals keeps the products out of them too.
+        mass, tiny = exp(maximum(a, b)) * self._share, self.scale * 2.0**-100
+        larger, smaller, drop = mass + tiny, fma(mass, shrinkage, tiny), mass * (fall + remainder)
+        return where(rises, smaller, larger), where(rises, larger, smaller), where(rises, -drop, drop)

@@ -7,8 +7,8 @@ from functools import partial
 from typing import NamedTuple
 
 from .._simd.elementary import exp, log, log1p, log_quotient, series_remainder
-from .._simd.lanes import Lanes, fma, is_nan, limits, minimum, where
-from .forms import Logits
+from .._simd.lanes import Lanes, Number, fma, is_nan, limits, maximum, minimum, where
+from .forms import Logits, divisor_lift
 from .interface import Formula, Outcome, Rows, Step, Visit, spread
 
 WEIGHT, SHARE = "element_weight", "share"
@@ -17,6 +17,7 @@ WEIGHT, SHARE = "element_weight", "share"
 class Term(NamedTuple):
     value: Lanes
     slope: Lanes | None = None  # By the last operand.
+    lift: Number = 1.0  # What the slope was divided by, to stay in range until it is scaled.
 
 
 def _sign(x: Lanes) -> Lanes:
@@ -44,15 +45,20 @@ def l1(rows: Rows, at: Step, residues: bool = False) -> Term:
 
 def l2(rows: Rows, at: Step, residues: bool = False) -> Term:
     error = _error(at, residues)
-    return Term(error * error, error + error)
+    return Term(error * error, error, 2.0)
 
 
-def binary(rows: Rows, at: Step) -> Term:
+def binary(rows: Rows, at: Step, clipped: bool = False) -> Term:
     t, y = at["target"], at["prediction"]
     hit, miss = where(y > 0, log(y), -math.inf), where(y < 1, log1p(-y), -math.inf)
+    lift = divisor_lift(y)
+    up, down = _times(1 - t, 1 / ((1 - y) * lift)), where(t > 0, t / (abs(y) * lift), 0)
+    if clipped:
+        least, floor = rows.setting("clip"), -rows.setting("clipped loss")
+        hit, miss = maximum(hit, floor), maximum(miss, floor)
+        up, down = where(1 - y < least, 0, up), where(y < least, 0, down)
     value = 0 - (_times(t, hit) + _times(1 - t, miss))
-    slope = _times(1 - t, 1 / (1 - y)) - where(t > 0, t / abs(y), 0)
-    return Term(where(_is_probability(t) & _is_probability(y), value, math.nan), slope)
+    return Term(where(_is_probability(t) & _is_probability(y), value, math.nan), up - down, lift)
 
 
 def binary_logits(rows: Rows, at: Step, tempered: bool = False) -> Term:
@@ -68,8 +74,8 @@ def binary_logits(rows: Rows, at: Step, tempered: bool = False) -> Term:
 
 def self_information(rows: Rows, at: Step) -> Term:
     p = at["p"]
-    # p·0 is NaN for an infinite p, as for NaN.
-    return Term(where(p > 0, fma(p, 0, -log(p)), where(p.equals(0), p.like(math.inf), math.nan)))
+    value = where(p > 0, 0 - log(p), math.inf)
+    return Term(where(_is_probability(p), value, math.nan))
 
 
 def penalty(rows: Rows, at: Step) -> Term:
@@ -108,6 +114,7 @@ TERMS: dict[str, tuple[Callable[[Rows, Step], Term], dict[str, float]]] = {
     "l1 of wide integers": (partial(l1, residues=True), _WIDE_PAIR),
     "l2 of wide integers": (partial(l2, residues=True), _WIDE_PAIR),
     "binary": (binary, _PAIR),
+    "binary clipped": (partial(binary, clipped=True), _PAIR),
     "binary logits": (binary_logits, _CERTAIN),
     "binary tempered": (partial(binary_logits, tempered=True), _CERTAIN),
     "self information": (self_information, {"p": 1.0}),
@@ -134,7 +141,7 @@ class Pointwise(Formula):
         factor, checks_range = rows.setting("factor"), self.narrow and not rows.precise
 
         def visit(at: Step) -> None:
-            value, slope = compute(rows, at)
+            value, slope, lift = compute(rows, at)
             weight = None
             if self.weighted:
                 weight = at[WEIGHT]
@@ -156,11 +163,15 @@ class Pointwise(Formula):
                 at.write("terms", value * factor)
             if self.writes_slopes:
                 assert slope is not None
-                slope = slope if weight is None else _times(weight, slope)
+                scale = slope.like(factor * rows.setting("scale"))
                 if self.shared:
-                    slope = where(at[SHARE] > 0, slope / at[SHARE], slope * 0)
-                scale = factor * rows.setting("scale")
-                at.write("slopes", where(is_nan(value), math.nan, slope * scale))
+                    assert weight is not None
+                    weight = where(at[SHARE] > 0, weight / at[SHARE], 0)
+                if weight is None:
+                    slope = slope * (scale * lift)
+                else:
+                    slope = _times(weight * scale * lift, slope)
+                at.write("slopes", where(is_nan(value), math.nan, slope))
 
         operands = padding | ({WEIGHT: 0.0} if self.weighted else {})
         operands |= {SHARE: 1.0} if self.shared else {}

@@ -13,7 +13,7 @@ from .._simd import target
 from .._simd.lanes import F32, F64, Kind, size_of
 
 BLOCK = 256  # The most vectors that are staged, and measured against one peak, at a time.
-MOST_SWEEPS = 6
+MOST_SWEEPS = 8  # Three for a value and one for a gradient, in each of the two traces.
 MOST_SUMS = 24
 
 
@@ -67,6 +67,8 @@ SETTINGS = (
     "moments",
     "ignore_index",
     "label_smoothing",
+    "clip",
+    "clipped loss",
     "l1",
     "l2",
     *(f"{side} tolerance" for side in "pq"),
@@ -79,6 +81,7 @@ class Status(IntFlag):
     SWEEPS_LEFT = 2
     INVALID = 4
     NEEDS_PRECISE = 8
+    FLAG = 16  # The first of an outcome's flags. The others follow.
 
 
 class Operand(NamedTuple):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from .._formulas.interface import SPREAD, Named, Outcome, Part, Step, Visit, spread
 from .._simd.control import Variable, when
 from .._simd.lanes import F64, Kind, Lanes, constant, where
-from .frame import Plan
+from .frame import Plan, Status
 from .operands import Directions, Port
 from .segments import Replay
 from .sweep import Sweep
@@ -28,6 +28,10 @@ class Group:
     swept: bool = False
     columns: dict[str, Lanes] = field(default_factory=dict)
 
+    @property
+    def differentiates(self) -> bool:
+        return "gradient" in self.ports
+
     def setting(self, name: str) -> Lanes:
         return self.directions.setting(name)
 
@@ -39,10 +43,11 @@ class Group:
     def pick(self, operand: str, index: Lanes, only: Lanes) -> Lanes:
         return self.ports[operand].pick(index, only).to(self.real)
 
-    def sweep(self, *parts: Part, wide: bool = False) -> Named:
+    def sweep(self, *parts: Part, wide: bool = False, only: Lanes | None = None) -> Named:
         sweep = Sweep(self.directions, self.ports, parts, self.real, self.present, self.swept)
         self.swept = True
-        return self.replay.run(sweep, self.active, F64 if wide else self.real)
+        rows = self.active if only is None else only
+        return self.replay.run(sweep, rows, F64 if wide else self.real)
 
 
 def evaluate(
@@ -51,6 +56,7 @@ def evaluate(
     replay: Replay,
     present: Lanes,
     tally: Mapping[str, Variable],
+    status: Variable,
     give_up: Callable[[], None] | None,
 ) -> Lanes:
     """Write the group's results, add to the tally, and return the invalid rows.
@@ -71,10 +77,12 @@ def evaluate(
     factor = weight * directions.setting("factor")
 
     outcome = formula(rows)
+    flags = [rows.active & flag for flag in outcome.flags]
     doubt = rows.active & ~outcome.good
-    if spec.single and "gradient" in ports:
+    if spec.single and rows.differentiates:
+        # Beyond these, the scale times a `divisor_lift` or a small slope leaves float32's range.
         scale = factor * directions.setting("scale")
-        doubt |= rows.active & ((scale < 1e-30) | (scale > 1e30))
+        doubt |= rows.active & ((scale < 1e-20) | (scale > 1e20))
     results = {key: Variable.of(value.to(F64)) for key, value in _results(outcome).items()}
     if give_up:
         with when(doubt.any(), likely=False):
@@ -89,13 +97,15 @@ def evaluate(
                 results[key].set(where(doubt, value, results[key].get()))
             _write_gradient(again, outcome, factor, doubt & outcome.good, invalid)
     replay.finish()
+    for number, flag in enumerate(flags):
+        status.set(status.get() | where(flag.any(), Status.FLAG << number, 0))
 
     counted, filler = rows.active & ~invalid.get(), _filler(invalid.get(), F64)
     final = {key: result.get() for key, result in results.items()}
     final["value"] = final["value"] * factor
     # An invalid row keeps its weight, so that it spoils no other row's share of a mean's gradient.
     if "weight" in final:
-        weight = where(final["weight"] >= 0, final["weight"] * weight, 0)
+        weight = final["weight"] * weight
     kept = {"weight": where(rows.active, weight, 0), "count": final.get("count", counted.to(F64))}
     final = {key: where(counted, value, filler) for key, value in final.items()} | kept
     for name, port in ports.items():
@@ -119,7 +129,7 @@ def _filler(invalid: Lanes, kind: Kind) -> Lanes:
 def _write_gradient(
     rows: Group, outcome: Outcome, factor: Lanes, counted: Lanes, invalid: Variable
 ) -> None:
-    if "gradient" not in rows.ports:
+    if not rows.differentiates:
         return
     scale, filler = (
         (factor * rows.setting("scale")).to(rows.real),
@@ -128,7 +138,7 @@ def _write_gradient(
 
     def write(at: Step) -> None:
         assert outcome.slope is not None
-        at.write("gradient", where(counted, outcome.slope(at) * scale, filler))
+        at.write("gradient", where(counted, outcome.slope(at, scale), filler))
 
     rows.sweep(Visit(outcome.reads, write))
 

@@ -11,6 +11,7 @@ from operator import add
 from typing import Any
 
 import numba
+from numba.core.registry import CPUDispatcher
 
 from .._simd.control import Exit, Variable, block, loop, repeat, when
 from .._simd.entry import ARRAYS, over_arrays
@@ -21,6 +22,7 @@ from .frame import TALLY, Board, Plan, Slot, Spec, Status
 from .group import evaluate
 from .operands import Directions, Port
 from .segments import Replay
+from .store import Store
 
 Kernel = Callable[[tuple[Any, ...], int], int]
 body: Any = None  # See `calling`.
@@ -41,10 +43,16 @@ def dispatcher(spec: Spec, precise: bool) -> Any:
         lambda: calling(
             _kernel, over_arrays(partial(_trace, spec, precise), len(spec.operands) + 2)
         ),
-        lambda function, cache: numba.njit(
-            (ARRAYS, numba.int64), cache=cache, no_cfunc_wrapper=True
-        )(function),
+        _compile,
     )
+
+
+def _compile(function: Any, store: Store) -> Any:
+    """As `@njit` would, but NUMBA_DISABLE_JIT makes that return Python, which has no `body`."""
+    result = CPUDispatcher(function, targetoptions={"nopython": True, "no_cfunc_wrapper": True})
+    result._cache = store
+    result.compile((ARRAYS, numba.int64))
+    return result
 
 
 def kernel(spec: Spec, precise: bool) -> Kernel:
@@ -104,7 +112,7 @@ class _Task:
                 present = iota(I8, self._width) < count
                 replay = Replay(directions, current, segment, abandoned, self._status)
                 give_up = self._ask_for_precise if self._give_up else None
-                invalid = evaluate(directions, self._ports, replay, present, self._tally, give_up)
+                invalid = evaluate(directions, self._ports, replay, present, self._tally, self._status, give_up)
                 with when(invalid.any(), likely=False):
                     self._note(invalid, number, row)
             group.set(last)

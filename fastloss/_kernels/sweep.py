@@ -7,10 +7,11 @@ is prefetched.
 
 from collections.abc import Mapping, Sequence
 
-from .._formulas.interface import Named, Part, peak_key
+from .._formulas.interface import CAREFUL_RUN, Named, Part, peak_key
 from .._simd.control import Variable, block, each_bit, loop, when
 from .._simd.lanes import (
     BOOL,
+    F64,
     I64,
     Kind,
     Lanes,
@@ -82,6 +83,7 @@ class Sweep:
         again: bool,
     ) -> None:
         self._again = again
+        self._careful = {key for part in parts for key in part.cancelling if real != F64}
         self._directions, self._ports, self._real, self._present = directions, ports, real, present
         self._width, self._began = directions.spec.width, now()
         self._reads = {name: padding for part in parts for name, padding in part.reads.items()}
@@ -116,6 +118,7 @@ class Sweep:
 
     def _fold(self, key: str, lanes: Lanes) -> Lanes:
         if key in self.ledger.sums + self.ledger.minima:
+            lanes = lanes.to(F64) if key in self._careful else lanes
             return lanes.fold(lambda a, b: self.ledger.combine(key, a, b))
         return lanes.lane(constant(0, I64))
 
@@ -161,11 +164,13 @@ class Sweep:
             return where(along, value.lane(row).spread(width), value)
 
         sums = {key: Variable.of(self._full(0)) for key in ledger.sums}
-        kept = {key: Variable.of(self._full(ledger.initial[key])) for key in ledger.minima}
+        kept = {
+            key: Variable.of(self._full(ledger.initial[key])) for key in ledger.sums + ledger.minima
+        }
         index = Variable.of(where(along, iota(I64, width).to(self._real), 0) + start)
-        with loop(0, steps, _RUN) as run:
-            kept |= {key: Variable.of(self._full(0)) for key in ledger.sums}
-            with loop(run, minimum(run + _RUN, steps)) as step:
+        length = CAREFUL_RUN if self._careful else _RUN
+        with loop(0, steps, length) as run:
+            with loop(run, minimum(run + length, steps)) as step:
                 for window in windows.values():
                     window.prefetch(step, self._again)
                 values = {name: windows[name].load(step).to(self._real) for name in self._reads}
@@ -175,8 +180,14 @@ class Sweep:
                     for name, value in at.writes.items():
                         windows[name].store(step, value)
                 index.set(index.get() + where(along, width, 1))
-            for key, total in sums.items():
-                total.set(total.get() + kept[key].get())
+            with when(run + length < steps):
+                for key, total in sums.items():
+                    old, part = total.get(), kept[key].get()
+                    total.set(new := old + part)
+                    # What this addition lost begins the next run (Kahan).
+                    kept[key].set(part - (new - old) if key in self._careful else 0)
+        for key, total in sums.items():
+            total.set(total.get() + kept[key].get())
         for name in self._writes:
             windows[name].move()
         found = {key: variable.get() for key, variable in (kept | sums).items()}

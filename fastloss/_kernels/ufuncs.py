@@ -18,9 +18,12 @@ from numba.np.ufunc._internal import PyUFunc_None, fromfunc
 
 from .._simd.control import loop, when
 from .._simd.entry import arithmetic, clear_float_flags
+from .._simd.float_mode import standard_mode, swap_mode
 from .._simd.lanes import F32, F64, I64, Kind, Lanes, constant, minimum, size_of, where
 from .._simd.memory import Address
 from .cache import c_function, calling, compiled
+from .float_mode import in_standard_mode
+from .store import Store
 
 body: Any = None  # See `calling`.
 _STAGED = 1024
@@ -32,8 +35,7 @@ class _Fields(ctypes.Structure):
     _fields_ = (
         ("counts", ctypes.c_int * 4),
         ("functions", ctypes.POINTER(ctypes.c_void_p)),
-        ("data", ctypes.POINTER(ctypes.c_void_p)),
-        ("others", ctypes.c_void_p * 16),
+        ("others", ctypes.c_void_p * 17),
         ("op_flags", ctypes.POINTER(ctypes.c_uint32)),
     )
 
@@ -62,6 +64,7 @@ def _trace_feeder(kind: Kind, count: int, *arguments: Lanes) -> Lanes:
     chunk = where(starts[out].equals(starts[0] + steps[out]), 1, _STAGED)
     buffers = [Address.on_stack(_STAGED * size) for _ in range(count)]
     frame = Address.on_stack(8 * (2 * count + 1))
+    mode = swap_mode(standard_mode())
     with loop(0, total, chunk) as first:
         todo = minimum(chunk, total - first)
         places = [Address.at(s + first * step) for s, step in zip(starts, steps, strict=True)]
@@ -74,6 +77,7 @@ def _trace_feeder(kind: Kind, count: int, *arguments: Lanes) -> Lanes:
         inner.call(*((frame + 8 * word).number() for word in (0, count, count + 1)), total)
         with when(staged[out]):
             _copy(kind, todo, buffers[out], size, places[out], steps[out])
+    swap_mode(mode)
     clear_float_flags()
     return total
 
@@ -87,14 +91,26 @@ def _copy(
 
 def vectorized(formula: Callable[..., Lanes]) -> Any:
     arity = len(inspect.signature(formula).parameters)
-    signatures = [real(*[real] * arity) for real in (numba.float32, numba.float64)]
+
+    def compile_(function: Any, store: Store) -> Any:
+        result = numba.vectorize(function)
+        result._dispatcher.cache = store
+        for real in numba.float32, numba.float64:
+            result.add(real(*[real] * arity))
+        return result
+
     return compiled(
         f"ufunc {formula.__name__}",
         lambda: calling(_unary if arity == 1 else _binary, arithmetic(formula)),
-        lambda function, cache: numba.vectorize(signatures, cache=cache)(function),
+        compile_,
     )
 
 
+def _fields(function: Any) -> _Fields:
+    return _Fields.from_address(id(function) + object.__basicsize__)
+
+
+@in_standard_mode
 def ufunc(formula: Callable[..., Lanes], doc: str) -> Any:
     inner = vectorized(formula).ufunc
     count, kinds = inner.nargs, {np.dtype("f4").num: F32, np.dtype("f8").num: F64}
@@ -108,12 +124,9 @@ def ufunc(formula: Callable[..., Lanes], doc: str) -> Any:
         for kind in kinds.values()
     ]
     types, name = [[number] * count for number in kinds], formula.__name__
-    outer = fromfunc(
-        name, doc, feeders, types, inner.nin, 1, [None] * len(kinds), inner, PyUFunc_None
-    )
-    fields, theirs = (_Fields.from_address(id(u) + object.__basicsize__) for u in (outer, inner))
-    for number in range(len(kinds)):
-        fields.data[number] = theirs.functions[number]
+    # Given now, since NumPy may copy each loop's data as it makes the ufunc.
+    loops = _fields(inner).functions[: len(kinds)]
+    outer = fromfunc(name, doc, feeders, types, inner.nin, 1, loops, inner, PyUFunc_None)
     # Numba's own flags for the output rule out `where=`. Zero selects NumPy's.
-    fields.op_flags[inner.nin] = 0
+    _fields(outer).op_flags[inner.nin] = 0
     return outer

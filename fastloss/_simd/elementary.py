@@ -21,13 +21,12 @@ from . import target
 from .coefficients import ATANH_TAIL, EXP_REMAINDER, EXP_TAIL, LOG2_SERIES, Polynomial
 from .lanes import F32, F64, Kind, Lanes, Number, fma, limits, maximum, size_of, where
 
-LN2 = math.log(2)
+LN2 = 0.6931471805599453
 # A short head, whose product with any exponent is exact, and the rest of ln 2.
 _LN2_SPLIT = {
     F32: (0.693359375, -2.1219444005469057e-4),
     F64: (0.6931471803691238, 1.9082149292705877e-10),
 }
-SERIES_REACH = LN2 / 2
 
 
 def evaluate(polynomial: Polynomial, x: Lanes) -> Lanes:
@@ -72,7 +71,7 @@ def exp(x: Lanes, low: Lanes | None = None) -> Lanes:
 
 
 def series_remainder(x: Lanes) -> Lanes:
-    """exp(x) - 1 - x, for |x| up to SERIES_REACH."""
+    """exp(x) - 1 - x, for |x| up to ln 2 / 2."""
     return evaluate(EXP_REMAINDER, x) * (x * x)
 
 

@@ -4,7 +4,7 @@ from . import target
 from .lanes import Lanes, Number, align, fma, limits
 
 
-def exact_difference(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
+def exact_difference(a: Lanes, b: Number) -> tuple[Lanes, Lanes]:
     """(high, low) whose sum is a - b exactly (Knuth's two-sum)."""
     high = a - b
     taken = a - high

@@ -18,17 +18,21 @@ def _has(feature: str) -> bool:
     return f"+{feature}" in identity()[2].split(",")
 
 
-def _is_arm() -> bool:
+def is_x86() -> bool:
+    return identity()[0].startswith("x86_64")
+
+
+def is_arm() -> bool:
     return identity()[0].startswith(("aarch64", "arm64"))
 
 
 def has_fma() -> bool:
-    return _has("fma") or _is_arm()
+    return _has("fma") or is_arm()
 
 
 def widens_float16() -> bool:
     """Elsewhere LLVM calls a helper that Numba does not link, and the process crashes."""
-    return _has("f16c") or _is_arm()
+    return _has("f16c") or is_arm()
 
 
 def has_masked_moves() -> bool:

@@ -1,0 +1,228 @@
+"""Cross-entropy of distributions and of labels, with class weights, smoothing and clipping."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .._simd.lanes import Lanes, minimum, where
+from .distribution import Distribution, Mass, Per, survives_underflow
+from .entropy import CLASS_WEIGHT, NEGLIGIBLE, Surprise, reads
+from .forms import FormName, Raw, everywhere, make_form
+from .interface import Formula, Named, Outcome, Part, Rows, Step, Visit
+
+# The outcome's flags, for a truth of whole numbers.
+SEVERAL_IN_A_ROW, ABOVE_ONE = 1, 2
+
+
+class _Loss(NamedTuple):
+    value: Lanes
+    good: Lanes
+    pull: Lanes  # The target's total over the classes that are not clipped.
+
+
+class _Plain(Surprise):
+    def loss(self, sums: Named, p: Distribution, q: Distribution) -> _Loss:
+        return _Loss(*self.result(sums, p, q), p.share(self.weight(sums)))
+
+
+class _Clipped(Part):
+    """Only a normalised q shows what is clipped, so the terms are added in a second sweep."""
+
+    def __init__(self, p: Mass, q: Mass, weighted: bool = False) -> None:
+        self._p, self._weighted, self.reads = p, weighted, _class_weight(weighted)
+
+    def visit(self, at: Step) -> None:
+        if self._weighted:
+            form = self._p.form
+            at.add("weight", form.mass(at[form.name], self._p.peak_at(at)), at[CLASS_WEIGHT])
+
+    def rebase(self, sums: Named, old: Named, new: Named) -> Named:
+        if not (self._weighted and self._p.peaks):
+            return {}
+        form = self._p.form
+        return {"weight": form.rescale(sums["weight"], old[form.name], new[form.name])}
+
+    def weight(self, sums: Named) -> Lanes:
+        return sums["weight"] if self._weighted else self._p.total(sums)
+
+    def loss(self, sums: Named, p: Distribution, q: Distribution) -> _Loss:
+        rows, log_total = q.form.rows, q.log_total
+        most = rows.setting("clipped loss")
+
+        def add_terms(at: Step) -> None:
+            mass, x = p.form.mass(at[p.form.name], p.peak), at["q"]
+            mass = mass * at[CLASS_WEIGHT] if self._weighted else mass
+            loss = where(q.form.present(x), log_total - q.form.log_mass(x, q.peak), math.inf)
+            at.add("loss", mass, minimum(loss, most))
+            at.add("pull", mass, only=~_is_clipped(q, x))
+
+        found = rows.sweep(Visit(reads(p.form, q.form) | self.reads, add_terms))
+        value, good = p.share(found["loss"]), p.good & q.good
+        if not rows.precise:
+            good &= abs(value) < math.inf
+            good &= survives_underflow(p.form, value, value.like(most), NEGLIGIBLE)
+        return _Loss(value, good, p.share(found["pull"]))
+
+
+def _is_clipped(q: Distribution, x: Lanes) -> Lanes:
+    return q.share(q.form.mass(x, q.peak)) < q.form.rows.setting("clip")
+
+
+def _class_weight(needed: bool) -> dict[str, float]:
+    return {CLASS_WEIGHT: 0} if needed else {}
+
+
+class _Smoothing:
+    """The cross-entropy of the uniform distribution, mixed in by label smoothing."""
+
+    def __init__(self, rows: Rows, q: Mass, clipped: bool) -> None:
+        self._mass = Mass(Raw(rows, CLASS_WEIGHT))
+        self._terms = (_Clipped if clipped else _Plain)(self._mass, q)
+        self.parts = self._mass, self._terms
+        amount = rows.setting("label_smoothing")
+        self._kept, self._each = 1 - amount, amount / rows.classes.to(amount.kind)
+
+    def mix(self, own: Lanes, uniform: Lanes) -> Lanes:
+        return where(self._kept > 0, own * self._kept, 0) + uniform * self._each
+
+    def apply(self, sums: Named, q: Distribution, own: _Loss) -> _Loss:
+        value, good, pull = self._terms.loss(sums, self._mass.result(sums), q)
+        return _Loss(self.mix(own.value, value), own.good & good, self.mix(own.pull, pull))
+
+
+def _target(
+    own: Lanes, per: Per, q: Distribution, smoothing: _Smoothing | None, clipped: bool
+) -> Lanes:
+    """A class's share of the truth, as far as it pulls on q."""
+    if smoothing:
+        own = smoothing.mix(own, per.number(per.at[CLASS_WEIGHT]))
+    return where(_is_clipped(q, per.at["q"]), 0, own) if clipped else own
+
+
+@dataclass(frozen=True)
+class CrossEntropy(Formula):
+    p: FormName
+    q: FormName
+    weighted: bool = False
+    smoothed: bool = False
+    clipped: bool = False
+    flagged: bool = False  # p holds whole numbers, and the outcome has the flags for those.
+
+    def __call__(self, rows: Rows) -> Outcome:
+        p_mass = Mass(make_form(rows, "p", self.p))
+        q_mass = Mass(make_form(rows, "q", self.q), split=True)
+        terms = (_Clipped if self.clipped else _Plain)(p_mass, q_mass, self.weighted)
+        smoothing = _Smoothing(rows, q_mass, self.clipped) if self.smoothed else None
+        parts = [p_mass, q_mass, terms, *(smoothing.parts if smoothing else ())]
+        if self.flagged:
+            parts.append(Visit({}, lambda at: at.least("-largest p", -at["p"])))
+        sums = rows.sweep(*parts)
+        p, q = p_mass.result(sums), q_mass.result(sums)
+        loss, weight = terms.loss(sums, p, q), p.share(terms.weight(sums))
+        if smoothing:
+            loss = smoothing.apply(sums, q, loss)
+        # A row whose truth is invalid weighs what it would without class weights.
+        outcome = Outcome(loss.value, loss.good, where(p.good, weight, 1) if self.weighted else None)
+        if self.flagged:
+            outcome.flags = p.total > 1.5, sums["-largest p"] < -1
+        # As with labels, q may hold anything in a row that weighs 0.
+        excuses = self.weighted and not smoothing and rows.precise
+        if excuses:
+            excused = p.good & weight.equals(0) & ~q.good
+            outcome.value, outcome.good = where(excused, 0, outcome.value), outcome.good | excused
+
+        def target(per: Per) -> Lanes:
+            own = per.probability(p)
+            if self.weighted:
+                own = where(per.at[CLASS_WEIGHT] > 0, own * per.at[CLASS_WEIGHT], 0)
+            return _target(own, per, q, smoothing, self.clipped)
+
+        def slope(at: Step, scale: Lanes) -> Lanes:
+            found = q.slope(at, target, loss.pull, scale)
+            return where(excused, 0, found) if excuses else found
+
+        outcome.slope = slope
+        outcome.reads = reads(p.form, q.form) | _class_weight(self.weighted or self.smoothed)
+        return outcome
+
+
+@dataclass(frozen=True)
+class Labelled(Formula):
+    """Rows that have a label each. By itself it gives only their weights, for a mean's gradient."""
+
+    weighted: bool = False
+    smoothed: bool = False
+
+    def counted(self, rows: Rows) -> Lanes:
+        counted = rows.active & ~rows.column("labels").equals(rows.setting("ignore_index"))
+        if self.weighted and not self.smoothed:
+            return counted & ~self.label(rows)[2].equals(0)
+        return counted
+
+    def label(self, rows: Rows) -> tuple[Lanes, Lanes, Lanes]:
+        """Each row's label, whether it names a class, and that class's weight, or else 1."""
+        label = rows.column("labels")
+        # Adding 2^52 rounds to a whole number on every CPU, without the C library.
+        whole = ((label + 2.0**52) - 2.0**52).equals(label)
+        valid = rows.active & whole & (label >= 0) & (label < rows.classes)
+        if self.weighted:
+            return label, valid, where(valid, rows.pick(CLASS_WEIGHT, label, valid), 1)
+        return label, valid, everywhere(rows, 1)
+
+    def __call__(self, rows: Rows) -> Outcome:
+        _, valid, weight = self.label(rows)
+        return Outcome(everywhere(rows, 0), valid, weight)
+
+
+@dataclass(frozen=True)
+class LabelCrossEntropy(Labelled):
+    q: FormName = "logits"
+    clipped: bool = False
+
+    def __call__(self, rows: Rows) -> Outcome:
+        mass = Mass(make_form(rows, "q", self.q), split=True)
+        smoothing = _Smoothing(rows, mass, self.clipped) if self.smoothed else None
+        label, valid, weight = self.label(rows)
+        if self.q == "raw" and not smoothing:
+            chosen, one = rows.pick("q", label, valid), everywhere(rows, 1)
+            q = Distribution(mass.form, one, one, (chosen >= 0) & (chosen < math.inf))
+        else:
+            sums = rows.sweep(mass, *(smoothing.parts if smoothing else ()))
+            chosen, q = rows.pick("q", label, valid), mass.result(sums)
+        (value, good), pull = label_loss(q, chosen), weight
+        if self.clipped:
+            value = minimum(value, rows.setting("clipped loss"))
+            pull = where(_is_clipped(q, chosen), 0, weight)
+        value = where(weight > 0, value * weight, 0) if self.weighted else value
+        loss = _Loss(value, good & valid, pull)
+        if smoothing:
+            loss = smoothing.apply(sums, q, loss)
+        place = label.to(rows.real)
+
+        def target(per: Per) -> Lanes:
+            own = per.number(where(per.at.index.equals(place), weight, 0))
+            return _target(own, per, q, smoothing, self.clipped)
+
+        return Outcome(
+            loss.value,
+            loss.good,
+            weight if self.weighted else None,
+            lambda at, scale: q.slope(at, target, loss.pull, scale),
+            reads(q.form) | _class_weight(self.smoothed),
+        )
+
+
+def label_loss(q: Distribution, chosen: Lanes) -> tuple[Lanes, Lanes]:
+    """-log q of one class, and where it is good."""
+    loss = 0 - q.log_probability(chosen)
+    if q.form.rows.precise:
+        return loss, q.good
+    return loss, q.good & ((loss < math.inf) | ~q.form.present(chosen))
+
+
+@dataclass(frozen=True)
+class Unit(Formula):
+    """Gives only the rows' weights, for a mean's gradient."""
+
+    def __call__(self, rows: Rows) -> Outcome:
+        return Outcome(everywhere(rows, 0), rows.active)
