@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from . import elementwise
-from ._engine.logits import Logits
+from . import _launch, elementwise  # noqa: F401  _launch must come first.
 from ._engine.threads import get_num_threads, set_num_threads
+from ._inputs.logits import Logits
 from ._kernels.store import code_digest
 from .accumulator import Accumulator
 from .comparison import Report, compare

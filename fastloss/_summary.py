@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from ._engine import goals
-from ._engine.arrays import Array
-from ._engine.options import integer
+from ._inputs.arrays import Array
+from ._inputs.options import integer
+from ._kernels.float_mode import in_standard_mode
 from .measures import exponential
 
 _PERCENTILES = {"kl_p50": 50, "kl_p90": 90, "kl_p99": 99, "kl_p99.9": 99.9, "kl_max": 100}
@@ -45,13 +46,15 @@ class Summary:
 
     def __init__(self, shape: tuple[int, ...], room: Array, worst: int = 5) -> None:
         """`room` receives each row's KL, which exact percentiles need."""
-        if integer("worst", worst) < 0:
+        if (worst := integer("worst", worst)) < 0:
             raise ValueError(f"worst must not be negative, but is {worst}")
         self._shape, self._room, self._most = shape or (1,), room, worst
         self._sums: defaultdict[str, float] = defaultdict(float)
         self._worst: list[tuple[float, int]] = []
         self._seen = self.rows = 0
 
+    @in_standard_mode
+    @np.errstate(all="ignore")
     def add(self, columns: Mapping[str, Any]) -> None:
         counted = np.ravel(columns["counted"])
         kept = slice(None) if counted.all() else counted
@@ -60,9 +63,8 @@ class Summary:
         if "loss_p" in rows:
             p, q = (np.exp(-rows[name], dtype=float) for name in ("loss_p", "loss_q"))
             rows |= {"change": q - p, "change²": (q - p) ** 2}
-        with np.errstate(over="ignore"):
-            for name, column in rows.items():
-                self._sums[name] += float(column.sum(dtype=float))
+        for name, column in rows.items():
+            self._sums[name] += float(column.sum(dtype=float))
         if "kl" in rows:
             self._room[self.rows : self.rows + count] = rows["kl"]
             self._note_worst(rows["kl"], counted)
@@ -80,6 +82,8 @@ class Summary:
         means = goals.mean(np.array(list(self._sums.values())), float(self.rows))
         return dict(zip(self._sums, means.tolist(), strict=True))
 
+    @in_standard_mode
+    @np.errstate(all="ignore")
     def scores(self) -> dict[str, Any]:
         """The figures of the model alone."""
         mean = self._means()
@@ -88,6 +92,8 @@ class Summary:
             found |= {"cross_entropy": loss, "perplexity": float(exponential(loss))}
         return found
 
+    @in_standard_mode
+    @np.errstate(all="ignore")
     def comparison(self) -> dict[str, Any]:
         mean, kl = self._means(), self._room[: self.rows]
         worst = np.array([place for _, place in self._worst], int)
@@ -120,8 +126,7 @@ def _standard_error(values: Array, mean: float) -> float:
     if count < 2 or not math.isfinite(mean):
         return math.nan
     pieces = (values[start : start + _PIECE].astype(float) for start in range(0, count, _PIECE))
-    with np.errstate(over="ignore"):
-        squares = sum(float(np.square(piece - mean).sum()) for piece in pieces)
+    squares = sum(float(np.square(piece - mean).sum()) for piece in pieces)
     return math.sqrt(squares / (count * (count - 1)))
 
 

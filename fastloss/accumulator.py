@@ -2,16 +2,33 @@
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Set, Sized
 from functools import reduce
 from typing import Any, Self
 
-import numpy as np
-
-from ._engine.arrays import as_array, as_float64
-from ._engine.compute import compute_by_name, loss_behind, with_defaults
+from ._compute import compute_by_name, loss_behind, take_arrays, unwrapped, with_defaults
 from ._engine.moments import Sums
+from ._inputs.arrays import as_float64
+from ._inputs.containers import as_array
+from ._inputs.frames import hold
+from ._inputs.names import is_unnamed, listed
+from ._kernels.float_mode import in_standard_mode
 from .measures import cross_entropy, exponential, perplexity
+
+
+def _kept(name: str, value: Any) -> Any:
+    """An option as plain Python, which its owner cannot change, and which `==` can compare."""
+    if name == "class_weight" and value is not None:
+        held = hold(name, value)
+        weights, keys = as_float64(as_array(name, held.decoded())).tolist(), held.names.get(0)
+        return weights if is_unnamed(keys) else dict(zip(listed(keys), weights, strict=True))
+    if (
+        name == "classes"
+        and isinstance(value, Sized)
+        and not isinstance(value, str | Set | Mapping)
+    ):
+        return listed(value)
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 class Accumulator:
@@ -28,7 +45,10 @@ class Accumulator:
     3.0 3
     """
 
+    @in_standard_mode
     def __init__(self, loss: Callable[..., Any], **options: Any) -> None:
+        loss, arrays, options = unwrapped(loss, (), options)
+        options = {name: _kept(name, value) for name, value in options.items()}
         summed = cross_entropy if loss is perplexity else loss
         self._function, self._loss = loss, loss_behind(summed)
         self._options = with_defaults(summed, {}) | with_defaults(loss, options)
@@ -40,20 +60,22 @@ class Accumulator:
                 "samples, and update() takes their sample_weight"
             )
         self._options["reduction"] = "sum"
-        if self._options.get("class_weight") is not None:  # A copy, which its owner cannot change.
-            self._options["class_weight"] = as_float64(
-                as_array("class_weight", options["class_weight"])
-            )
+        if arrays:
+            raise ValueError("an Accumulator's loss must leave all its arrays to update()")
         self._sums, self._centre, self._lock = Sums(), 0.0, threading.Lock()
 
-    def update(self, *arrays: Any, sample_weight: Any = None) -> Self:
-        """Add a batch, given as the loss's positional arguments. An error changes nothing."""
+    @in_standard_mode
+    def update(self, *arrays: Any, sample_weight: Any = None, **named: Any) -> Self:
+        """Add a batch, given as the loss's own arrays. An error changes nothing."""
         loss = self._loss
         if sample_weight is not None and "sample_weight" not in loss.keyword_arrays:
             raise ValueError(f"{loss.name} takes no sample_weight")
-        named = self._options | {"sample_weight": sample_weight}
-
-        found = compute_by_name(loss, arrays, named, goal="moments", centre=self._centre)
+        if named or len(arrays) != len(loss.positional):
+            arrays = take_arrays(loss, arrays, named)
+            if named:
+                raise TypeError(f"update() takes no {min(named)}: give options to the Accumulator")
+        options = self._options | {"sample_weight": sample_weight}
+        found = compute_by_name(loss, arrays, options, None, "moments", self._centre)
         *others, last = found if isinstance(found, list) else [found]  # Dask gives one a block.
         self._centre = last.centre
         return self._take(reduce(Sums.plus, map(Sums.of, others), Sums.of(last)))
@@ -66,7 +88,7 @@ class Accumulator:
             names = other._function.__name__, self._function.__name__
             raise ValueError("cannot merge an accumulator of {} into one of {}".format(*names))
         for name, mine in self._options.items():
-            if not np.array_equal(mine, theirs := other._options[name]):
+            if mine != (theirs := other._options[name]):
                 raise ValueError(f"cannot merge {name}={theirs!r} into {name}={mine!r}")
         return self._take(other._sums)
 
@@ -76,11 +98,13 @@ class Accumulator:
         return self
 
     @property
+    @in_standard_mode
     def sum(self) -> float:
         """The sum of the samples' weighted values."""
         return self._sums.rounded("total")
 
     @property
+    @in_standard_mode
     def weight(self) -> float:
         """What the mean divides by."""
         return self._sums.rounded("weight")
@@ -91,11 +115,13 @@ class Accumulator:
         return int(self._sums.rounded("samples"))
 
     @property
+    @in_standard_mode
     def mean(self) -> float:
         """NaN, with a RuntimeWarning, if there are no samples."""
         return self._reported(self._sums.mean)
 
     @property
+    @in_standard_mode
     def stderr(self) -> float:
         """The mean's standard error, ``√(n / (n - 1)·Σw²·(value - mean)²) / Σw``.
 

@@ -6,16 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from ._engine.arrays import is_lazy
-from ._engine.compute import compute
+from ._compute import compute
 from ._engine.distributions import OPTIONS, pose
-from ._engine.options import choice
 from ._engine.problem import Loss
+from ._inputs.containers import is_lazy
+from ._inputs.options import Axis, choice
 from ._summary import Summary, table
 
+_OPTIONS = (*OPTIONS, "ignore_index")
 _COMPARE = Loss(
-    "compare", ("p", "q"), ("labels",), (*OPTIONS, "ignore_index"), partial(pose, "compare"), False
+    "compare",
+    ("p", "q"),
+    ("labels",),
+    _OPTIONS,
+    partial(pose, "compare"),
+    differentiable=False,
+    labels="labels",
+    lacks=("errors", ("normalize", False)),
 )
+_SCORES = Loss("scores", ("q",), ("labels",), _OPTIONS, partial(pose, "scores"), labels="labels")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,13 +72,15 @@ def compare(
     labels: Any = None,
     *,
     ignore_index: int | None = None,
-    axis: int = -1,
+    axis: Axis = -1,
     normalize: bool | None = None,
+    classes: Any = None,
 ) -> Report:
     """Compare a model q with its reference p, in one trip to memory.
 
     Each row gets KL(p‖q), both entropies, whether the top class agrees and, with `labels`, both
-    losses. Print the `Report` for a table, or take its ``summary()``.
+    losses. Print the `Report` for a table, or take its ``summary()``. The options are those of
+    `cross_entropy`.
 
     >>> import fastloss as fl
     >>> report = fl.compare(fl.Logits([[2, 0], [0, 1]]), fl.Logits([[1, 0], [1, 0]]))
@@ -77,5 +88,14 @@ def compare(
     (array([ True, False]), [1, 0])
     """
     normalize = choice("normalize", normalize, None, True)
-    options = axis, None, normalize, "none", "raise", False, ignore_index
-    return Report(**compute(_COMPARE, (p, q, labels), options, goal="columns"))
+    options = _options(axis, normalize, ignore_index)
+    return Report(**compute(_COMPARE, (p, q, labels), options, None, "columns", 0.0, classes))
+
+
+def scores(q: Any, labels: Any = None, *, ignore_index: int | None = None) -> dict[str, Any]:
+    """The columns of a Report that need no reference."""
+    return compute(_SCORES, (q, labels), _options(-1, None, ignore_index), goal="columns")
+
+
+def _options(axis: Axis, normalize: bool | None, ignore_index: int | None) -> tuple[Any, ...]:
+    return axis, None, normalize, "none", "raise", False, ignore_index

@@ -3,11 +3,11 @@
 from functools import partial
 from typing import Any
 
+from ._compute import compute
 from ._engine import distributions, elements
 from ._engine.class_weights import weigh_grid
-from ._engine.compute import compute
-from ._engine.options import Axes, Errors, Reduction
 from ._engine.problem import Loss
+from ._inputs.options import Axes, Axis, Errors, Reduction
 
 _ON_A_GRID = Loss(
     "continuous_kl",
@@ -16,7 +16,7 @@ _ON_A_GRID = Loss(
     (*distributions.OPTIONS, "moderate_weights"),
     partial(distributions.pose, "kl"),
     differentiable=False,
-    adapt=weigh_grid,
+    adapt=(2, weigh_grid),
 )
 _GAUSSIAN = Loss(
     "gaussian_kl",
@@ -33,7 +33,7 @@ def continuous_kl(
     q: Any,
     x: Any,
     *,
-    axis: int = -1,
+    axis: Axis = -1,
     base: float | None = None,
     normalize: bool | None = None,
     reduction: Reduction = "none",
@@ -51,6 +51,8 @@ def continuous_kl(
     >>> print(fl.continuous_kl([2.0, 0.0], [1.0, 1.0], [0, 1], base=2))
     1.0
     """
+    if x is None:
+        raise TypeError("x must be the grid that the densities are sampled on, not None")
     options = axis, base, normalize, reduction, errors, keepdims, None
     return compute(_ON_A_GRID, (p, q, x, sample_weight), options, out)
 

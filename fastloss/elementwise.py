@@ -3,11 +3,11 @@
 from functools import partial
 from typing import Any
 
-from ._engine.compute import compute
+from ._compute import compute
 from ._engine.elements import OPTIONS, pose
-from ._engine.options import Errors
 from ._engine.problem import Loss
 from ._formulas import special
+from ._inputs.options import Errors
 from ._kernels.ufuncs import ufunc
 
 UFUNCS = {
@@ -21,7 +21,8 @@ _SELF_INFORMATION = Loss(
     ("sample_weight",),
     OPTIONS,
     partial(pose, "self information"),
-    False,
+    differentiable=False,
+    lacks=("sample_weight",),
 )
 
 
@@ -37,7 +38,7 @@ def __getattr__(name: str) -> Any:
 def self_information(
     p: Any, *, base: float | None = None, errors: Errors = "raise", out: Any = None
 ) -> Any:
-    """``-log p`` for each element, which must be finite and not negative. It is inf at 0.
+    """``-log p`` for each element, which must be between 0 and 1. It is inf at 0.
 
     >>> import fastloss as fl
     >>> fl.self_information([0.25, 1.0, 0.0], base=2)

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ._engine.arrays import is_lazy
+from ._compute import compute
 from ._engine.class_weights import check_class_weight
-from ._engine.compute import compute
 from ._engine.distributions import OPTIONS, pose
-from ._engine.options import Errors, Reduction
 from ._engine.problem import Loss
+from ._inputs.containers import is_lazy
+from ._inputs.options import Axis, Errors, Reduction
+from ._kernels.float_mode import in_standard_mode
 
 _WEIGHT = ("sample_weight",)
 _ENTROPY = Loss("entropy", ("p",), _WEIGHT, OPTIONS, partial(pose, "entropy"))
@@ -21,16 +22,17 @@ _CROSS_ENTROPY = Loss(
     "cross_entropy",
     ("p", "q"),
     ("sample_weight", "class_weight"),
-    (*OPTIONS, "ignore_index", "label_smoothing", "moderate_weights"),
+    (*OPTIONS, "ignore_index", "label_smoothing", "clip", "moderate_weights"),
     partial(pose, "cross_entropy"),
-    adapt=check_class_weight,
+    adapt=(3, check_class_weight),
+    labels="p",
 )
 
 
 def entropy(
     p: Any,
     *,
-    axis: int = -1,
+    axis: Axis = -1,
     base: float | None = None,
     normalize: bool | None = None,
     reduction: Reduction = "none",
@@ -43,7 +45,7 @@ def entropy(
 
     Args:
         p: Probabilities (floats), counts (integers or booleans) or `Logits`.
-        axis: The class axis. The other axes hold the samples.
+        axis: The class axis, or an xarray dimension. The other axes hold the samples.
         base: Of the logarithm. The default gives nats, and 2 gives bits.
         normalize: None divides each row by its sum, which for floats must be within 1% of 1.
             True accepts any positive sum. False uses the numbers as they are.
@@ -66,7 +68,7 @@ def cross_entropy(
     p: Any,
     q: Any,
     *,
-    axis: int = -1,
+    axis: Axis = -1,
     base: float | None = None,
     normalize: bool | None = None,
     reduction: Reduction = "none",
@@ -77,15 +79,21 @@ def cross_entropy(
     ignore_index: int | None = None,
     class_weight: Any = None,
     label_smoothing: float = 0.0,
+    classes: Any = None,
+    clip: float | None = None,
 ) -> Any:
     """Cross-entropy, ``H(p, q) = -Σ p·log q``. It is inf where p has mass and q has none.
 
     Args:
-        p: The truth: a distribution, or class labels with one dimension fewer than q.
+        p: The truth: a distribution, or class labels, one for each row of q.
         q: The prediction: probabilities, counts or `Logits`.
         ignore_index: Rows with this label give 0, do not count in the mean, and may hold anything.
-        class_weight: Multiplies each class's term. A row weighs ``Σ class_weight·p`` in the mean.
+        class_weight: Multiplies each class's term: an array, or a dict by label. A row weighs
+            ``Σ class_weight·p`` in the mean.
         label_smoothing: The share of the uniform distribution to mix into p.
+        classes: The label of each column of q, such as an estimator's ``classes_``. By default
+            they are a frame's column names, if the labels are among them, and else 0, 1, 2, …
+        clip: The least that a probability of q counts as.
 
     The other options are those of `entropy`.
 
@@ -102,16 +110,19 @@ def cross_entropy(
         keepdims,
         ignore_index,
         label_smoothing,
+        clip,
         None,
     )
-    return compute(_CROSS_ENTROPY, (p, q, sample_weight, class_weight), options, out)
+    return compute(
+        _CROSS_ENTROPY, (p, q, sample_weight, class_weight), options, out, "value", 0.0, classes
+    )
 
 
 def kl_divergence(
     p: Any,
     q: Any,
     *,
-    axis: int = -1,
+    axis: Axis = -1,
     base: float | None = None,
     normalize: bool | None = None,
     reduction: Reduction = "none",
@@ -136,7 +147,7 @@ def js_divergence(
     p: Any,
     q: Any,
     *,
-    axis: int = -1,
+    axis: Axis = -1,
     base: float | None = None,
     normalize: bool | None = None,
     reduction: Reduction = "none",
@@ -161,13 +172,15 @@ def perplexity(
     p: Any,
     q: Any,
     *,
-    axis: int = -1,
+    axis: Axis = -1,
     normalize: bool | None = None,
     sample_weight: Any = None,
     errors: Errors = "raise",
     ignore_index: int | None = None,
     class_weight: Any = None,
     label_smoothing: float = 0.0,
+    classes: Any = None,
+    clip: float | None = None,
 ) -> Any:
     """The exponential of the mean `cross_entropy`, as a float64, with that function's options.
 
@@ -175,11 +188,25 @@ def perplexity(
     >>> print(fl.perplexity([0, 3], fl.Logits([[0.0] * 4] * 2)).round(12))
     4.0
     """
-    options = axis, None, normalize, "mean", errors, False, ignore_index, label_smoothing, None
-    mean = compute(_CROSS_ENTROPY, (p, q, sample_weight, class_weight), options)
+    options = (
+        axis,
+        None,
+        normalize,
+        "mean",
+        errors,
+        False,
+        ignore_index,
+        label_smoothing,
+        clip,
+        None,
+    )
+    mean = compute(
+        _CROSS_ENTROPY, (p, q, sample_weight, class_weight), options, None, "value", 0.0, classes
+    )
     return mean.map_blocks(exponential, dtype=float) if is_lazy(mean) else exponential(mean)
 
 
+@in_standard_mode
 def exponential(x: float) -> np.float64:
     """exp, which overflows to inf without a warning."""
     try:

@@ -4,9 +4,22 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ._engine.compute import compute, compute_by_name, loss_behind, with_defaults
+from ._compute import (
+    compute,
+    compute_by_name,
+    is_ours,
+    loss_behind,
+    take_arrays,
+    unwrapped,
+    with_defaults,
+)
 from ._engine.elements import pose
 from ._engine.problem import Loss
+from ._inputs import cures
+from ._inputs.containers import is_lazy
+from ._inputs.errors import InputValueError
+from ._kernels.float_mode import in_standard_mode
+from .measures import perplexity
 
 _PENALTY = Loss("penalty", ("theta",), (), ("reduction", "l1", "l2"), partial(pose, "penalty"))
 
@@ -25,14 +38,15 @@ def value_and_grad(
     >>> print(value, gradient)
     2.5 [ 1. -2.]
     """
+    if isinstance(loss, partial):
+        loss, arrays, options = unwrapped(loss, arrays, options)
+        out = options.pop("out", None) if out is None else out
     described = loss_behind(loss)
-    named = ("target", "prediction")[len(arrays) :]
-    arrays += tuple(options.pop(name) for name in named if name in options)
     if not described.differentiable:
         raise ValueError(f"{described.name} has no gradient in fastloss")
-    return compute_by_name(
-        described, arrays, with_defaults(loss, options), out=out, goal="gradient"
-    )
+    if len(arrays) != len(described.positional):
+        arrays = take_arrays(described, arrays, options)
+    return compute_by_name(described, arrays, with_defaults(loss, options), out, "gradient")
 
 
 def penalty(theta: Any, *, l1: float = 0.0, l2: float = 0.0) -> Any:
@@ -61,8 +75,25 @@ def structural_risk(
     >>> print(fl.structural_risk(fl.l1_loss, [1, 5], [2, 2], [3.0], l2=1))
     11.0
     """
+    arrays: tuple[Any, ...] = target, prediction
+    if isinstance(loss, partial):
+        loss, arrays, options = unwrapped(loss, arrays, options)
     if options.pop("reduction", "mean") != "mean" or options.get("out") is not None:
         raise ValueError(
             "structural_risk takes the mean and returns it: leave out reduction and out"
         )
-    return loss(target, prediction, reduction="mean", **options) + penalty(theta, l1=l1, l2=l2)
+    if loss is perplexity:
+        raise InputValueError("perplexity is no mean of losses", [cures.OF_CROSS_ENTROPY])
+    if is_ours(loss) and len((described := loss_behind(loss)).positional) != len(arrays):
+        raise ValueError(f"{described.name} is no loss of a target and a prediction")
+    mean, cost = loss(*arrays, reduction="mean", **options), penalty(theta, l1=l1, l2=l2)
+    if is_lazy(mean) or is_lazy(cost):
+        import dask.array as da
+
+        return da.map_blocks(_add, da.asarray(mean), da.asarray(cost), dtype=float)
+    return _add(mean, cost)
+
+
+@in_standard_mode
+def _add(a: Any, b: Any) -> Any:
+    return a + b

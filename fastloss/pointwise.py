@@ -3,15 +3,15 @@
 from functools import partial
 from typing import Any
 
-from ._engine.compute import compute
+from ._compute import compute
 from ._engine.elements import OPTIONS, pose
-from ._engine.options import Axes, Errors, Reduction
 from ._engine.problem import Loss
+from ._inputs.options import Axes, Errors, Reduction
 
 _PAIR, _WEIGHT = ("target", "prediction"), ("sample_weight",)
 _L1 = Loss("l1_loss", _PAIR, _WEIGHT, OPTIONS, partial(pose, "l1"))
 _L2 = Loss("l2_loss", _PAIR, _WEIGHT, OPTIONS, partial(pose, "l2"))
-_BINARY = Loss("binary_cross_entropy", _PAIR, _WEIGHT, OPTIONS, partial(pose, "binary"))
+_BINARY = Loss("binary_cross_entropy", _PAIR, _WEIGHT, (*OPTIONS, "clip"), partial(pose, "binary"))
 
 
 def l1_loss(
@@ -73,15 +73,17 @@ def binary_cross_entropy(
     sample_weight: Any = None,
     errors: Errors = "raise",
     out: Any = None,
+    clip: float | None = None,
 ) -> Any:
-    """``-t·log y - (1 - t)·log(1 - y)``, for a target t between 0 and 1. Nothing is clipped.
+    """``-t·log y - (1 - t)·log(1 - y)``, for a target t between 0 and 1.
 
     The prediction y is a probability, or `Logits`, which may be infinite. `base` is that of the
-    logarithm, and the other options are those of `l1_loss`.
+    logarithm. `clip` is the least that y and 1 - y count as; by default nothing is clipped. The
+    other options are those of `l1_loss`.
 
     >>> import fastloss as fl
     >>> fl.binary_cross_entropy([1, 0], fl.Logits([0.0, float("-inf")]), base=2)
     array([1., 0.])
     """
-    options = reduction, axis, errors, base
+    options = reduction, axis, errors, base, clip
     return compute(_BINARY, (target, prediction, sample_weight), options, out)

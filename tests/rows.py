@@ -44,6 +44,13 @@ def _one_class_moves(z, noise, rng):
     return np.zeros_like(z), w
 
 
+def _flat_tail(z, noise, rng):
+    w = np.zeros_like(z)
+    z, w[0] = w.copy(), rng.uniform(0, np.log(len(z)) + 1)
+    z[0] = w[0] + rng.uniform(-1.5, 1.5)
+    return z, w
+
+
 KINDS = {
     "unrelated": lambda z, noise, rng: (z, noise * 3),
     "identical": _near(0),
@@ -65,6 +72,7 @@ KINDS = {
     "rising and falling": lambda z, noise, rng: (np.sort(z), -np.sort(z)),
     "ties": lambda z, noise, rng: (z.round(), (z + noise * 0.2).round()),
     "one class moves": _one_class_moves,
+    "flat tail": _flat_tail,
 }
 
 

@@ -34,7 +34,8 @@ def check(name, arguments, **options):
 @mixes
 @pytest.mark.parametrize("classes", [1, 2, 3, 11, 300, 5000])
 def test_hard_rows(name, forms, classes, dtype, rng):
-    check(name, rows.arguments(forms, rows.hard_logits(rng, classes), dtype))
+    given = rows.arguments(forms, rows.hard_logits(rng, classes), dtype)
+    check(name, given, normalize=True if classes == 1 else None)
 
 
 @mixes
@@ -102,7 +103,8 @@ def test_counts(name, integer, rng):
     top = 1 if integer is bool else np.iinfo(integer).max
     counts = rng.integers(top, size=(2, 20, 21), dtype=integer, endpoint=True)
     counts[..., 0], counts[:, :3, 1:], counts[1, 3] = top, 1, counts[0, 3]
-    check(name, list(counts[: 1 if name == "entropy" else 2]))
+    marks = integer is bool and name == "cross_entropy"
+    check(name, list(counts[: 1 if name == "entropy" else 2]), normalize=marks or None)
 
 
 @mixes_with("probabilities")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -71,6 +72,7 @@ def test_probabilities_and_a_single_row(files, figures):
 
 
 @pytest.mark.parametrize("stored", [np.float32, np.float16, ml_dtypes.bfloat16])
+@pytest.mark.quick
 def test_formats(stored, files, figures):
     z, w, y = files["z"].astype(stored), files["w"].astype(stored), files["y"]
     others = {"mask": y > 0, "bytes": np.zeros(3, np.uint8), "one": np.array(1.0)}
@@ -230,3 +232,76 @@ def test_a_large_file_streams(tmp_path):
     *_, entropy, peak_kilobytes = processes.run(code).split()
     assert float(entropy) == pytest.approx(np.log(20_000), rel=1e-5)
     assert int(peak_kilobytes) < 500_000
+
+
+def test_probabilities_are_not_read_as_logits(files, run):
+    p = special.softmax(files["z"], -1).astype("f2")
+    p[0, :5] = 0  # Padding.
+    np.save("p", p)
+    np.save("few", np.eye(2))
+    np.save("positive", abs(files["z"]))
+    for arguments in "p.npy", "z.npy --reference p.npy", "p.npy --labels y.npy --json":
+        status, output, errors = run(arguments + " --logits")
+        assert (status, output) == (2, "")
+        assert "'p.npy' holds probabilities" in errors
+    assert run("few.npy --logits")[0] == run("positive.npy --logits")[0] == 0
+
+
+def test_labels_from_1_are_not_advised_to_be_skipped(run):
+    np.save("y", np.arange(120).reshape(3, 40) % 17 + 1)
+    assert run("z.npy --logits --labels y.npy")[2].endswith("from 0 to 16\n")
+
+
+def _shell(line, **environment):
+    """Run the command as `fastloss` in a shell line."""
+    define = f'fastloss() {{ "{sys.executable}" -m fastloss eval "$@"; }}; '
+    environment = os.environ | {"PYTHONPATH": str(processes.ROOT)} | environment
+    environment.pop("PYTHONUNBUFFERED", None)
+    done = subprocess.run(
+        define + line, shell=True, env=environment, capture_output=True, text=True
+    )
+    return done.returncode, done.stdout, done.stderr
+
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full and ulimit -v")
+
+
+@linux
+@pytest.mark.parametrize("redirection", ["2>/dev/full", "2>&-"])
+def test_the_status_holds_without_stderr(redirection):
+    assert _shell(f"fastloss gone.npy --logits --json {redirection}") == (2, "", "")
+    status, output, _ = _shell(f"fastloss {COMPARE} --json --max-kl 0 {redirection}")
+    assert (status, json.loads(output)["kl_mean"] > 0) == (1, True)
+
+
+@linux
+def test_a_report_that_cannot_be_written():
+    status, _, errors = _shell("fastloss z.npy --logits >/dev/full")
+    assert (status, errors) == (2, "fastloss: [Errno 28] No space left on device\n")
+
+
+@linux
+def test_an_import_that_fails(tmp_path):
+    Path("numba.py").write_text("raise MemoryError")
+    assert _shell("fastloss z.npy --logits") == (
+        2,
+        "",
+        "fastloss: could not start: MemoryError()\n",
+    )
+    Path("bin").mkdir()
+    Path("bin/fastloss").write_text("from fastloss.cli import main")
+    paths = f"{tmp_path}:{processes.ROOT}"
+    assert _shell(f'"{sys.executable}" bin/fastloss', PYTHONPATH=paths)[0] == 2
+    status, _, errors = _shell(f'"{sys.executable}" -c "import fastloss"')
+    assert (status, "Traceback" in errors) == (1, True)
+
+
+@linux
+def test_a_file_that_is_larger_than_the_memory_limit():
+    for name, fortran in ("c.npy", False), ("f.npy", True):  # Sparse files, which take no disk.
+        np.lib.format.open_memmap(name, "w+", np.float32, (2**15, 2**15), fortran)
+    status, output, errors = _shell("ulimit -v 3000000; fastloss c.npy --logits --json")
+    assert (status, errors) == (0, "")
+    assert json.loads(output)["entropy"] == pytest.approx(np.log(2**15))
+    status, _, errors = _shell("ulimit -v 3000000; fastloss f.npy --logits")
+    assert (status, "needs more memory" in errors) == (2, True)

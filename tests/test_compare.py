@@ -103,7 +103,7 @@ def test_without_labels_and_with_an_infinite_kl():
 
 def test_no_rows():
     with pytest.warns(RuntimeWarning, match="no samples"):
-        summary = fl.compare([[1.0]], [[1.0]], [9], ignore_index=9).summary()
+        summary = fl.compare([[1, 0]], [[1, 0]], [9], ignore_index=9).summary()
     assert (summary["rows"], summary["worst_rows"]) == (0, [])
     assert math.isnan(summary["kl_p99"])
 

@@ -55,6 +55,7 @@ def test_default_thread_count(settings, expected):
     assert processes.run(code, **dict(zip(names, settings, strict=True))) == str(expected)
 
 
+@pytest.mark.quick
 def test_many_callers_at_once(rng, set_threads):
     batches = [fl.Logits(z) for z in rng.standard_normal((4, 1200, 500))]
     expected = [fl.entropy(batch) for batch in batches]

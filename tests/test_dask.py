@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastloss as fl
+from bench.memory import traced_memory
 from fastloss import Logits as L
 
 from . import processes, rows
@@ -155,3 +156,18 @@ def test_a_cluster_that_loses_a_worker(tmp_path):
     errors = process.communicate(timeout=300)[1]
     assert process.returncode == 0, errors
     assert (tmp_path / "died").exists()
+
+
+def test_a_memory_map_beside_dask_labels_is_not_copied(tmp_path):
+    z = np.lib.format.open_memmap(tmp_path / "z.npy", "w+", np.float32, (4000, 2000))
+    labels = da.zeros(4000, dtype=int, chunks=500)
+    for given in z, np.load(tmp_path / "z.npy", "r")[:, ::-1], np.broadcast_to(z[0], z.shape):
+        assert fl.perplexity(labels, L(given)).compute() == pytest.approx(2000)
+        assert traced_memory(lambda x=given: fl.perplexity(labels, L(x)).compute()) < z.nbytes / 8
+
+
+def test_a_buffer_may_be_filled_again_before_the_result_is_computed():
+    buffer = np.ones(4)
+    total = fl.l1_loss(da.zeros(4, chunks=2), buffer, reduction="sum")
+    buffer[:] = 9
+    assert total.compute() == 4

@@ -66,6 +66,7 @@ def _stated_bounds(name):
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.quick
 def test_error_bound(name, dtype, rng):
     traced, exact, draw = FUNCTIONS[name]
     arguments = [x.astype(dtype) for x in draw(rng, np.finfo(dtype))]

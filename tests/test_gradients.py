@@ -1,5 +1,6 @@
 """value_and_grad, against finite differences in mpmath."""
 
+import dask.array as da
 import mpmath as mp
 import numpy as np
 import pytest
@@ -137,6 +138,7 @@ def test_hard_rows_have_finite_gradients_and_masked_classes_get_0(name, classes,
     assert not slopes[given[-1].values == -np.inf].any()
 
 
+@pytest.mark.quick
 def test_edges():
     z = np.array([[np.nan, 0], [40, 0]])
     slopes = fl.value_and_grad(fl.cross_entropy, [-1, 0], L(z), ignore_index=-1)[1]
@@ -226,3 +228,58 @@ def test_the_ends_of_the_range():
     )
     with pytest.raises(ValueError, match="rescale"):
         slopes(fl.l2_loss, [1], [2], sample_weight=[1e-310], reduction="mean")
+
+
+@pytest.mark.parametrize("name", ["kl_divergence", "js_divergence"])
+def test_no_slope_at_equal_rows_with_a_subnormal(name, dtype):
+    p = np.array([0.995, np.finfo(dtype).smallest_subnormal * 7], dtype)
+    assert_allclose(fl.value_and_grad(getattr(fl, name), p, p)[1], 0, atol=1e-15)
+
+
+@pytest.mark.parametrize("how", ["plain", "in place", "weighted", "lazy"])
+@pytest.mark.quick
+def test_a_mean_brings_a_huge_slope_back_into_range(how, dtype):
+    small = np.finfo(dtype).tiny / 12
+    q, labels = np.tile(np.array([small, 1], dtype), (1000, 1)), np.zeros(1000, int)
+    halves, expected = np.full_like(q, 0.5), float(-1 / (1000 * mp.mpf(float(q[0, 0]))))
+    for loss, truth, prediction, share in (
+        (fl.cross_entropy, labels, q, 1),
+        (fl.cross_entropy, halves, q, 0.5),
+        (fl.kl_divergence, halves, q, 0.5),
+        (fl.binary_cross_entropy, labels + 1, q[:, 0], 1),
+    ):
+        given = da.from_array(prediction, 300) if how == "lazy" else prediction.copy()
+        options = {"in place": {"out": given}, "weighted": {"sample_weight": np.float32(1e5)}}
+        slopes = fl.value_and_grad(loss, truth, given, reduction="mean", **options.get(how, {}))[1]
+        assert np.asarray(slopes).flat[0] == pytest.approx(expected * share, rel=1e-5)
+
+
+@pytest.mark.parametrize("truth", [[7, 1], [[np.nan, 0], [0, 1]], [[-3.0, 0], [0, 1]]], ids=str)
+def test_an_invalid_truth_weighs_1_with_class_weights_too(truth):
+    options = {"class_weight": [2, 3], "errors": "nan", "reduction": "mean"}
+    slopes = fl.value_and_grad(fl.cross_entropy, truth, L(np.zeros((2, 2))), **options)[1]
+    assert_array_equal(slopes, [[np.nan, np.nan], [0.375, -0.375]])
+
+
+def test_autograd_learns_that_out_was_written():
+    torch = pytest.importorskip("torch")
+    x, labels = torch.randn(4, 3, requires_grad=True), torch.arange(4) % 3
+    z = x.tanh()  # Its backward reads z itself.
+    fl.value_and_grad(fl.cross_entropy, labels, L(z), out=z)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        z.backward(z.detach())
+    z = x * 2
+    fl.value_and_grad(fl.cross_entropy, labels, L(z), out=z, reduction="mean")
+    z.backward(z.detach())
+    (expected,) = torch.autograd.grad(torch.nn.functional.cross_entropy(x * 2, labels), x)
+    assert_allclose(x.grad, expected, 1e-5)
+    with torch.inference_mode():
+        assert fl.l1_loss([1, 2], 0, out=torch.empty(2)).tolist() == [1, 2]
+
+
+def test_an_out_whose_negative_bit_is_set():
+    torch = pytest.importorskip("torch")
+    out = torch.zeros(2, dtype=torch.complex64).conj().imag
+    assert out.is_neg()
+    assert fl.l1_loss([1, 2], 0, out=out).tolist() == [1, 2]
+    assert fl.value_and_grad(fl.l2_loss, 0, out, out=out)[1].tolist() == [2, 4]

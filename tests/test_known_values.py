@@ -10,6 +10,7 @@ from numpy import inf
 import fastloss as fl
 from fastloss import Logits as L
 
+pytestmark = pytest.mark.quick
 P, Q = [0.4, 0.6, 0.4, 0.7], [0.5, 0.4, 0.3, 0.6]
 BITS, MEAN = {"base": 2, "normalize": False}, {"reduction": "mean"}
 SMOOTHED = {"ignore_index": -100, "class_weight": [1, 2, 4], "label_smoothing": 0.25, **MEAN}

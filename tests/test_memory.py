@@ -87,6 +87,7 @@ GUARDED = """
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+@pytest.mark.quick
 def test_nothing_is_touched_beyond_an_array():
     process = processes.start("-c", processes.script(GUARDED))
     output, errors = process.communicate()

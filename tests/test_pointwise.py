@@ -181,7 +181,7 @@ def test_refusals(call, message):
 
 def test_self_information(dtype, rng):
     info = np.finfo(dtype)
-    p = np.array([0, info.smallest_subnormal, 1 - info.epsneg, 1, 7, *rng.random(99)], dtype)
+    p = np.array([0, info.smallest_subnormal, 1 - info.epsneg, 1, *rng.random(99)], dtype)
     oracle.assert_accurate(fl.self_information(p, base=2), [-mp.log(x, 2) for x in p.tolist()])
 
 

@@ -1,5 +1,7 @@
 """Identities that hold for any input, and the error bounds on inputs that Hypothesis picks."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -16,7 +18,7 @@ forms = st.sampled_from(rows.FORMS)
 @st.composite
 def pairs(draw):
     """Two matrices of logits on a grid of 1/64, so that a shift is exact, and their dtype."""
-    shape = 2, draw(st.integers(1, 3)), draw(st.integers(1, 40) | st.integers(190, 270))
+    shape = 2, draw(st.integers(1, 3)), draw(st.integers(2, 40) | st.integers(190, 270))
     logits = draw(arrays(float, shape, elements=st.integers(-2000, 2000).map(lambda n: n / 64)))
     return logits, draw(st.sampled_from([np.float32, np.float64]))
 
@@ -55,3 +57,85 @@ def test_labels_are_one_hot_rows(drawn, form, seed):
     exact = oracle.measures("cross_entropy", one_hot, q)
     oracle.assert_accurate(fl.cross_entropy(labels, q), exact)
     oracle.assert_accurate(fl.cross_entropy(one_hot, q), exact)
+
+
+def kl_of(name, p, q):
+    return fl.compare(p, q).kl if name == "compare" else getattr(fl, name)(p, q)
+
+
+def check_levels(name, used, dtype, counts, levels, temperature=1.0):
+    """Rows in which `counts` classes share each of a few logits, so that they all round alike."""
+    pair = np.repeat(np.array(levels, float), counts, -1)
+    given = [
+        rows.given(form, z * (temperature if form == "logits" else 1), dtype, temperature)
+        for form, z in zip(used, pair, strict=True)
+    ]
+    measure = "kl_divergence" if name == "compare" else name
+    exact = oracle.measures(measure, *given)
+    for order in "CF":  # With many rows in Fortran order, one lane adds up a whole row.
+        stored = [rows.mapped(lambda a, o=order: np.tile(a, (4, 1)).copy(o), a) for a in given]
+        oracle.assert_accurate(kl_of(name, *stored), exact * 4, measure)
+
+
+@pytest.mark.parametrize("name", ["kl_divergence", "compare", "js_divergence", "cross_entropy"])
+@pytest.mark.parametrize("used", list(itertools.product(rows.FORMS, repeat=2)), ids="-".join)
+@pytest.mark.parametrize(
+    "counts", [(1, 127), (255, 1), (1, 25, 230), (40, 150, 1), (1, 27, 996), (2100, 1)], ids=str
+)
+def test_flat_tails(name, used, counts, dtype, rng):
+    """One class stands out and moves. A third level lies where an addition just loses it."""
+    z, step = np.zeros((2, 60, len(counts)))
+    top = counts.index(1)
+    z[:, top] = rng.uniform(0, np.log(sum(counts)) + 1, 60)
+    step[:, top] = np.where(
+        rng.random(60) < 0.7, rng.uniform(-2, 2, 60), 10 ** rng.uniform(-3, 0, 60)
+    )
+    if len(counts) == 3:
+        z[:, np.argmax(counts)] = -rng.uniform(11, 16, 60)
+    check_levels(name, used, dtype, counts, [z, z + step])
+
+
+@pytest.mark.parametrize("name", ["kl_divergence", "compare", "js_divergence"])
+@given(
+    st.lists(st.integers(1, 130), min_size=1, max_size=3),
+    arrays(float, (2, 1, 4), elements=st.floats(-18, 5, width=32)),
+    st.sampled_from([1e-3, 0.1, 1]),
+    st.sampled_from([1.0, 0.7]),
+)
+def test_rows_of_a_few_levels(name, counts, levels, nearness, temperature):
+    z, step = levels[..., : len(counts) + 1]
+    for dtype in np.float32, np.float64:
+        pair = [z, z + step * nearness]
+        check_levels(name, ["logits"] * 2, dtype, [1, *counts], pair, temperature)
+
+
+@pytest.mark.parametrize("name", ["kl_divergence", "compare", "js_divergence"])
+@pytest.mark.parametrize(
+    ("dtype", "counts", "z", "w"),
+    [
+        ("f8", (1, 127), [0.28, 0], [1.192, 0]),
+        ("f4", (1, 127), [2.44, 0], [3.815, 0]),
+        (
+            "f4",
+            (66, 189, 1),
+            [0.0504955, -14.171559, 0.6912305],
+            [-0.0685886, -14.358317, 2.724128],
+        ),
+        (
+            "f4",
+            (1, 35, 154),
+            [-7.806196, -8.354036, -24.401229],
+            [-6.167817, -8.475133, -24.481063],
+        ),
+        ("f4", (1, 16, 111), [11.144401, -5.614322, -19.255468], [10.801658, -5.599844, -19.25662]),
+    ],
+)
+@pytest.mark.quick
+def test_flat_tails_that_a_search_found_hardest(name, dtype, counts, z, w):
+    check_levels(name, ["logits"] * 2, dtype, counts, [[z] * 16, [w] * 16])
+
+
+@pytest.mark.parametrize("used", list(itertools.product(rows.FORMS, repeat=2)), ids="-".join)
+def test_an_even_slope_along_which_the_peak_keeps_rising(used, dtype):
+    z = np.arange(400)[None] / 256
+    check_levels("kl_divergence", used, dtype, 256, [z, z * (1 + 2.0**-8)])

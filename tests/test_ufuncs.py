@@ -14,6 +14,7 @@ import fastloss as fl
 
 from . import oracle, processes
 
+pytestmark = pytest.mark.quick
 EXACT = {
     "entr": lambda x: -x * mp.log(x),
     "rel_entr": lambda x, y: x * mp.log(x / y),

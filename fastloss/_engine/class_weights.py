@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array, as_array, as_float64, is_float
+from .._inputs.arrays import Array, as_float64, is_float
+from .._inputs.containers import as_array
+from .._inputs.options import axis_number
 from .faults import FINITE, WEIGHT, broken, check_all
-from .options import axis_number
 
 Adapted = tuple[Sequence[Any], tuple[Any, ...]]
 
@@ -19,8 +20,6 @@ def _moderate(least: float, most: float) -> bool:
 
 def check_class_weight(arguments: Sequence[Any], options: tuple[Any, ...]) -> Adapted:
     """The last argument is class_weight, and the last option becomes "moderate_weights"."""
-    if arguments[-1] is None:
-        return arguments, options
     weights = as_array("class_weight", arguments[-1])
     values = as_float64(weights)
     least, most = values.min(initial=1, where=values != 0), values.max(initial=0)
@@ -33,8 +32,8 @@ def _half_steps(points: Array) -> Array:
     """Half of each rise along the last axis. Where there is none, this is not positive."""
     if is_float(points.dtype):
         halves = as_float64(points)
-        halves *= 0.5  # First, so that no difference overflows.
-        with np.errstate(invalid="ignore"):
+        with np.errstate(all="ignore"):
+            halves *= 0.5  # First, so that no difference overflows.
             return halves[..., 1:] - halves[..., :-1]
     # Time stamps in nanoseconds have more digits than float64.
     later, earlier = points[..., 1:], points[..., :-1]

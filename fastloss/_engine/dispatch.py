@@ -5,15 +5,18 @@ what keeps small calls fast. The data is checked by the kernel, every time.
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from .._inputs.arrays import Array, storage_of
+from .._inputs.containers import as_array, is_lazy
+from .._inputs.frames import is_named
+from .._inputs.logits import Logits
+from .._inputs.outputs import as_output, deliver
 from . import goals
-from .arrays import Array, as_array, as_output, is_lazy, storage_of
 from .gradients import gradient
-from .logits import Logits
 from .passes import CONSTANTS, Site
 from .problem import Goal, Input, Loss
 
@@ -23,6 +26,16 @@ _constants = tuple(CONSTANTS.values())
 _ndarray = np.ndarray
 
 
+@lru_cache(_REMEMBERED, typed=True)
+def _token(*_: Any) -> object:
+    """Stands for options of these values and types. True equals 1, but is no axis."""
+    return object()
+
+
+def has_names(value: Any) -> bool:
+    return is_named(value.values if isinstance(value, Logits) else value)
+
+
 def read(name: str, value: Any) -> tuple[Any, Input]:
     """An argument as a Dask array, or as a NumPy array that kernels can read."""
     temperature = None
@@ -30,14 +43,15 @@ def read(name: str, value: Any) -> tuple[Any, Input]:
         value, temperature = value.values, value.temperature
     weak = type(value) in (float, int, bool)
     if is_lazy(value):
-        # Objects that are not yet computed may be any numbers.
-        sample = np.empty(0, float if value.dtype == object else value.dtype)
-        array = value if storage_of(value.dtype) else value.astype(as_array(name, sample).dtype)
+        array = value
+        if not storage_of(value.dtype):  # Objects that are not yet computed may be any numbers.
+            sample = np.zeros(1, float if value.dtype == object else value.dtype)
+            array = value.astype(as_array(name, sample).dtype)
     elif type(value) is int and abs(value) < 2**53:
         # Narrow, where that is exact, so that it does not force slower arithmetic.
         array = np.array(value, np.int16 if abs(value) < 2**15 else np.float64)
     else:
-        array = as_array(name, value)
+        array = as_array(name, value, temperature is not None)
     return array, Input(array.shape, array.dtype, temperature, weak)
 
 
@@ -51,9 +65,12 @@ def run(
 ) -> Any:
     """Compute a loss from its arguments and options, each in the loss's own order.
 
-    Returns NotImplemented if an argument is lazy.
+    Returns NotImplemented if an argument is lazy or has names.
     """
-    key: list[Any] = [loss, goal, options]
+    try:
+        key: list[Any] = [_token(loss, goal, *options)]
+    except TypeError:  # An option that cannot be hashed, such as a list of axes.
+        key = [None]
     arrays: list[Any] = []
     for value in arguments:
         if type(value) is _ndarray:
@@ -64,8 +81,15 @@ def run(
             key.append(value.temperature)
             value = value.values
             key += value.dtype, value.shape, value.strides
+        elif has_names(value):
+            return NotImplemented
         else:
-            value, given = read(loss.arguments[len(arrays)], value)
+            try:
+                value, given = read(loss.arguments[len(arrays)], value)
+            except TypeError:
+                if any(map(has_names, arguments)):  # A frame's columns may name these labels.
+                    return NotImplemented
+                raise
             if type(value) is not _ndarray:
                 return NotImplemented
             key += given, value.strides
@@ -74,7 +98,7 @@ def run(
     if out is None:
         try:
             prepared = _prepared[tuple(key)]
-        except (KeyError, TypeError):
+        except KeyError:
             pass
         else:
             return prepared(arrays, centre if goal == "moments" else None)
@@ -102,16 +126,16 @@ def _run_slowly(
         assert target is not None
         key += target.dtype, target.shape, target.strides, in_place
 
-    prepared = None
-    with suppress(TypeError):  # An option that cannot be hashed, such as a list of axes.
-        prepared = _prepared.get(tuple(key))
+    if nested := [option for option in options if isinstance(option, tuple)]:
+        key.append(repr(nested))  # The token does not look inside.
+    prepared = _prepared.get(tuple(key))
     if prepared is None:
         inputs, converted = {}, False
         for number, (name, value) in enumerate(zip(loss.arguments, arguments, strict=True)):
             if value is not None or number <= variable:
                 converted |= arrays[number] is not None and not storage_of(arrays[number].dtype)
                 arrays[number], inputs[name] = read(name, value)
-        problem = loss.pose(inputs, dict(zip(loss.options, options, strict=True)), goal)
+        problem = loss.pose(inputs, dict(zip(loss.options, options, strict=True)), goal, loss.whole)
         site = Site(problem, dict(zip((*loss.arguments, *CONSTANTS), arrays, strict=True)))
         if goal == "gradient":
             prepared = gradient(site, target, loss.positional[-1], in_place)
@@ -119,7 +143,7 @@ def _run_slowly(
             prepared = getattr(goals, goal)(site, target)
         if len(_prepared) >= _REMEMBERED:
             _prepared.clear()
-        if not converted and _is_constant(options):
+        if not converted and key[0] and _is_constant(options):
             _prepared[tuple(key)] = prepared
 
     result = prepared(arrays, centre if goal == "moments" else target)
@@ -127,6 +151,7 @@ def _run_slowly(
         return result
     if target is not view:
         view[...] = target
+    deliver(out, view)
     return (result[0], out) if goal == "gradient" else out
 
 

@@ -1,23 +1,34 @@
-"""Pose the measures of distributions: which form each argument has, and how their axes line up."""
+"""Pose the measures of distributions: which form each argument has, and which formula serves."""
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .._formulas.comparison import Comparison, Scores
-from .._formulas.cross_entropy import CrossEntropy, LabelCrossEntropy, Labelled, Unit
+from .._formulas.cross_entropy import (
+    SEVERAL_IN_A_ROW,
+    CrossEntropy,
+    LabelCrossEntropy,
+    Labelled,
+    Unit,
+)
 from .._formulas.entropy import Entropy
 from .._formulas.forms import FormName
 from .._formulas.interface import Formula
 from .._formulas.js import JS
 from .._formulas.kl import KL
-from . import options as check
-from .arrays import is_float, result_dtype
-from .faults import RowFaults, without
-from .logits import cooling
-from .problem import Binding, Goal, Input, Problem, Shape, refuse_logits, trailing, weight_axes
+from .._inputs import cures
+from .._inputs import options as check
+from .._inputs.arrays import is_float, result_dtype
+from .._inputs.errors import InputValueError
+from .._inputs.logits import cooling
+from . import shapes
+from .problem import Binding, Goal, Input, Problem, Shape, refuse_logits
+from .row_faults import RowFaults
 
 OPTIONS = "axis", "base", "normalize", "reduction", "errors", "keepdims"
 # 1%, and enough more that a row such as [0.33, 0.33, 0.33] passes however it rounds.
@@ -26,26 +37,31 @@ _FLOAT32_CLASSES = 2**24  # Up to here, float32 tells class numbers apart.
 
 
 def pose(
-    measure: str, inputs: Mapping[str, Input], options: Mapping[str, Any], goal: Goal
+    measure: str, inputs: Mapping[str, Input], options: Mapping[str, Any], goal: Goal, whole: bool
 ) -> Problem:
     refuse_logits(inputs, ("p", "q"))
+    normalize = check.choice("normalize", options["normalize"], None, True, False)
+    reduction = check.choice("reduction", options["reduction"], "none", "sum", "mean")
     sides = {name: inputs[name] for name in "pq" if name in inputs}
     labels = "labels" if "labels" in inputs else None
-    if measure == "cross_entropy" and _holds_labels(sides["p"], sides["q"]):
+    if measure == "cross_entropy" and shapes.holds_labels(sides["p"], sides["q"], options["axis"]):
         labels = "p"
         del sides["p"]
-    shape, axis = _broadcast(sides, options["axis"])
-    if labels:
-        shape, axis = _broadcast_labels(labels, inputs[labels].shape, shape, axis)
-    bindings = _bind(inputs, sides, labels, shape, axis)
-    forms, settings = _forms(
-        sides, check.choice("normalize", options["normalize"], None, True, False)
-    )
+    shape, axis = shapes.broadcast_rows(sides, options["axis"])
+    if whole and normalize is None:
+        shapes.refuse_single_class(measure, inputs, shape, axis)
+        if measure == "cross_entropy" and not labels:
+            shapes.refuse_flat_labels(sides["p"], shape, axis)
+    if whole and (reduction != "none" or goal == "columns"):
+        shapes.refuse_outer_product(sides, shape, tuple(range(len(shape))))
+    bindings = _bind(inputs, sides, labels, shape, axis, whole)
+    forms, settings = _forms(sides, normalize)
     settings["factor"] = check.base_factor(options["base"])
     if options.get("ignore_index") is not None:
         if not labels:
-            cure = "; skip other rows with a sample_weight of 0" * (measure == "cross_entropy")
-            raise ValueError(f"ignore_index needs labels, with one dimension fewer than q{cure}")
+            raise InputValueError(
+                "ignore_index needs labels, one for each row of q", [cures.SKIP_INSTEAD]
+            )
         settings["ignore_index"] = check.label("ignore_index", options["ignore_index"])
     smoothing = options.get("label_smoothing", 0)
     if smoothing := check.number("label_smoothing", smoothing, 0, 1, "between 0 and 1"):
@@ -54,12 +70,29 @@ def pose(
 
     weighted = "class_weight" in inputs
     formula = _formula(measure, forms, sides, bool(labels), weighted, bool(smoothing), inputs)
+    if options.get("clip") is not None:
+        settings |= check.clipping(options["clip"], sides["q"].temperature is not None)
+    ambiguity = None
+    if isinstance(formula, CrossEntropy | LabelCrossEntropy):
+        formula = replace(formula, clipped="clip" in settings)
+    if (
+        isinstance(formula, CrossEntropy)
+        and whole
+        and normalize is None
+        and _are_marks(*sides.values())
+    ):
+        formula = replace(formula, flagged=True)
+        ambiguity = (
+            SEVERAL_IN_A_ROW,
+            partial(shapes.several_ones, sides["q"].temperature is not None),
+        )
     dtype = result_dtype(*(side.dtype for side in sides.values()))
     numbers_classes = measure == "compare" or (labels and goal == "gradient")
     single = (
         all(is_float(side.dtype) and side.dtype.itemsize <= 4 for side in sides.values())
         and all(1e-6 <= (side.temperature or 1) <= 1e6 for side in sides.values())
         and options.get("moderate_weights") is not False
+        and settings.get("clip", 1) > 1e-30
         and not (numbers_classes and shape[axis] > _FLOAT32_CLASSES)
         # This gradient divides p by q, so it needs the masses that float32's exp flushes to 0.
         and not (
@@ -68,7 +101,6 @@ def pose(
         # Against logits, raw numbers give terms whose logarithms cancel.
         and not (measure in ("kl", "js") and list(forms.values()).count("raw") == 1)
     )
-    explain = RowFaults(bindings, forms, settings, axis, shape[axis])
     return Problem(
         formula,
         single,
@@ -76,64 +108,21 @@ def pose(
         shape,
         bindings,
         dtype,
-        reduction=check.choice("reduction", options["reduction"], "none", "sum", "mean"),
+        reduction,
         raises=check.choice("errors", options["errors"], "raise", "nan") == "raise",
-        explain=without(explain, "errors", "sample_weight", "=False")
-        if measure == "compare"
-        else explain,
+        explain=RowFaults(measure, bindings, forms, settings, shape, axis),
         class_axis=axis,
         keepdims=check.choice("keepdims", options["keepdims"], False, True),
         picked=(*sides, "class_weight") if labels else (),
         weighing=_weighing(formula, "sample_weight" in inputs, "ignore_index" in settings),
         columns=_columns(formula, dtype),
+        ambiguity=ambiguity,
     )
 
 
-def _holds_labels(p: Input, q: Input) -> bool:
-    if q.temperature is None and not is_float(q.dtype) and len(q.shape) == len(p.shape) - 1:
-        raise ValueError(
-            f"q, of shape {q.shape}, looks like labels for p, of shape {p.shape}: the arguments "
-            "seem swapped, and the truth comes first. If q holds counts, pass it as q[None]"
-        )
-    return p.temperature is None and len(p.shape) == len(q.shape) - 1
-
-
-def _broadcast(sides: Mapping[str, Input], axis: Any) -> tuple[Shape, int]:
-    for name, side in sides.items():
-        if not side.shape:
-            raise ValueError(f"{name} is a single number, but a distribution needs a class axis")
-    ndim = max(len(side.shape) for side in sides.values())
-    axis = check.axis_number(axis, ndim)
-    shapes = [(1,) * (ndim - len(side.shape)) + side.shape for side in sides.values()]
-    described = " and ".join(f"{name} has shape {side.shape}" for name, side in sides.items())
-    if any(ndim - len(side.shape) > axis for side in sides.values()):
-        raise ValueError(f"{described}: aligned at their ends, one lacks the class axis {axis}")
-    if len({shape[axis] for shape in shapes}) > 1:
-        raise ValueError(
-            f"{described}: they differ in their classes, along axis {axis}. Only cross_entropy and "
-            "perplexity take labels, as the first argument and with one dimension fewer than q"
-        )
-    if shapes[0][axis] == 0:
-        raise ValueError(f"{described}: the class axis {axis} is empty")
-    try:
-        return np.broadcast_shapes(*shapes), axis
-    except ValueError:
-        raise ValueError(f"{described}: their rows do not broadcast") from None
-
-
-def _broadcast_labels(name: str, labels: Shape, shape: Shape, axis: int) -> tuple[Shape, int]:
-    rows = shape[:axis] + shape[axis + 1 :]
-    if len(labels) == len(rows):
-        try:
-            joint = np.broadcast_shapes(labels, rows)
-            return (*joint[:axis], shape[axis], *joint[axis:]), axis
-        except ValueError:
-            pass
-    hint = "; to run one distribution against many rows, pass it as p[None]" * (name == "p")
-    raise ValueError(
-        f"the labels have shape {labels}, but q, of shape {shape}, has rows of shape "
-        f"{rows}. Pass axis= if the classes lie along another axis{hint}"
-    )
+def _are_marks(p: Input, q: Input) -> bool:
+    """Whether p is of a type and shape that binary labels and multi-hot rows have too."""
+    return p.temperature is None and not is_float(p.dtype) and p.shape == q.shape
 
 
 def _bind(
@@ -142,12 +131,16 @@ def _bind(
     labels: str | None,
     shape: Shape,
     axis: int,
+    whole: bool,
 ) -> dict[str, Binding]:
     every = tuple(range(len(shape)))
     rows = every[:axis] + every[axis + 1 :]
-    bindings = {name: Binding(name, trailing(every, len(sides[name].shape))) for name in sides}
+    bindings = {
+        name: Binding(name, shapes.trailing(every, len(sides[name].shape))) for name in sides
+    }
     if labels:
-        bindings["labels"] = Binding(labels, rows, per_class=False)
+        axes = shapes.label_axes(labels, inputs[labels], sides, shape, axis)
+        bindings["labels"] = Binding(labels, axes, per_class=False)
     if "class_weight" in inputs:
         if (found := inputs["class_weight"].shape) != (shape[axis],):
             raise ValueError(f"class_weight has shape {found}, but there are {shape[axis]} classes")
@@ -164,7 +157,7 @@ def _bind(
             )
         bindings["measure"] = Binding("x", axes)
     if "sample_weight" in inputs:
-        axes = weight_axes(inputs["sample_weight"], rows, shape)
+        axes = shapes.weight_axes(inputs["sample_weight"], rows, shape, whole)
         bindings["sample_weight"] = Binding("sample_weight", axes, per_class=False)
     return bindings
 

@@ -7,22 +7,24 @@ from typing import Any
 import numpy as np
 
 from .._formulas.pointwise import WEIGHT, Pointwise
-from . import faults
-from . import options as check
-from .arrays import fits_float32, is_float, result_dtype
-from .logits import cooling
-from .problem import Binding, Goal, Input, Problem, Shape, refuse_logits, trailing, weight_axes
+from .._inputs import options as check
+from .._inputs.arrays import fits_float32, is_float, result_dtype
+from .._inputs.logits import cooling
+from . import faults, shapes
+from .problem import Binding, Goal, Input, Problem, Shape, refuse_logits
 
 OPTIONS = "reduction", "axis", "errors", "base"
 _DISTANCE = {"target": faults.NUMBER, "prediction": faults.NUMBER}
+_CHANCES = {"target": faults.TARGET, "prediction": faults.CHANCE}
 _LOGITS = {"target": faults.TARGET, "prediction": faults.NUMBER}
 _RULES = {
     "l1": _DISTANCE,
     "l2": _DISTANCE,
-    "binary": {"target": faults.TARGET, "prediction": faults.CHANCE},
+    "binary": _CHANCES,
+    "binary clipped": _CHANCES,
     "binary logits": _LOGITS,
     "binary tempered": _LOGITS,
-    "self information": {"p": faults.MASS},
+    "self information": {"p": faults.PROBABILITY},
     "penalty": {"theta": faults.NUMBER},
     "gaussian kl": {
         "mean_p": faults.FINITE,
@@ -33,7 +35,9 @@ _RULES = {
 }
 
 
-def pose(term: str, inputs: Mapping[str, Input], options: Mapping[str, Any], goal: Goal) -> Problem:
+def pose(
+    term: str, inputs: Mapping[str, Input], options: Mapping[str, Any], goal: Goal, whole: bool
+) -> Problem:
     refuse_logits(inputs, ("prediction",) if term == "binary" else ())
     settings = {"factor": check.base_factor(options.get("base"))}
     settings |= {
@@ -41,6 +45,9 @@ def pose(term: str, inputs: Mapping[str, Input], options: Mapping[str, Any], goa
     }
     temperature = inputs["prediction"].temperature if term == "binary" else None
     moderate = all(not x or 1e-6 <= x <= 1e6 for x in (*settings.values(), temperature))
+    if clipping := check.clipping(options.get("clip"), temperature is not None):
+        term, settings = "binary clipped", settings | clipping
+        moderate &= clipping["clip"] > 1e-30
     if temperature:
         term = "binary logits" if temperature == 1 else "binary tempered"
         settings |= cooling("prediction", temperature)
@@ -48,7 +55,9 @@ def pose(term: str, inputs: Mapping[str, Input], options: Mapping[str, Any], goa
     operands = {name: inputs[name] for name in rules}
     shape = _common_shape(operands, broadcasts=term == "gaussian kl")
     every = tuple(range(len(shape)))
-    bindings = {name: Binding(name, trailing(every, len(inputs[name].shape))) for name in rules}
+    bindings = {
+        name: Binding(name, shapes.trailing(every, len(inputs[name].shape))) for name in rules
+    }
 
     wide = [name for name, x in operands.items() if not is_float(x.dtype) and x.dtype.itemsize == 8]
     if rules is _DISTANCE and wide:
@@ -57,7 +66,7 @@ def pose(term: str, inputs: Mapping[str, Input], options: Mapping[str, Any], goa
             residue = bindings[name]._replace(residue=True) if name in wide else Binding("zero", ())
             bindings[f"{name} residue"] = residue
     if "sample_weight" in inputs:
-        axes = weight_axes(inputs["sample_weight"], every, shape)
+        axes = shapes.weight_axes(inputs["sample_weight"], every, shape, whole)
         bindings[WEIGHT] = Binding("sample_weight", axes)
     elif goal == "moments":
         bindings[WEIGHT] = Binding("one", ())
@@ -66,6 +75,8 @@ def pose(term: str, inputs: Mapping[str, Input], options: Mapping[str, Any], goa
     reduced = _reduced_axes(options.get("axis"), len(shape))
     if reduced is not None and reduction == "none":
         raise ValueError("axis picks the axes to reduce, so it needs reduction='sum' or 'mean'")
+    if whole and reduction != "none":
+        shapes.refuse_outer_product(operands, shape, every if reduced is None else reduced)
     typed = [x.dtype for x in operands.values() if not x.weak]
     dtype = result_dtype(*typed)
     # An integer target of a binary loss is 0 or 1, however wide it is.
@@ -95,7 +106,7 @@ def pose(term: str, inputs: Mapping[str, Input], options: Mapping[str, Any], goa
         dtype,
         reduction,
         raises=check.choice("errors", options.get("errors", "raise"), "raise", "nan") == "raise",
-        explain=explain if "errors" in options else faults.without(explain, "errors"),
+        explain=explain,
         reduced=None if reduced is None or len(reduced) == len(shape) else reduced,
         weighing=formula if weighted else None,
     )

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from .._formulas.interface import SPREAD
+from .._inputs.arrays import Array
+from .._inputs.outputs import assign, check_shape
 from .._kernels.frame import TALLY
-from .arrays import Array, assign
 from .passes import Output, Pass, Site
-from .problem import Shape
 
 Prepared: TypeAlias = Callable[[list[Any], Any], Any]
 _LIGHTEST, _HEAVIEST = 1e-290, 1e290
+_PASSED = "fastloss.", "numpy."  # A warning points at the first frame outside these.
 
 
 class Totals(NamedTuple):
@@ -61,15 +62,10 @@ def mean(total: Any, weight: Any) -> Any:
         return np.float64(total / weight)
     if np.any(checked_weight(weight) == 0):
         frames = (frame.frame.f_globals.get("__name__", "") for frame in inspect.stack(0))
-        level = next(n for n, name in enumerate(frames, 1) if not name.startswith("fastloss."))
+        level = next(n for n, name in enumerate(frames, 1) if not name.startswith(_PASSED))
         warnings.warn("the mean of no samples is NaN", RuntimeWarning, stacklevel=level)
     with np.errstate(all="ignore"):
         return np.where(weight == 0, np.nan, np.divide(total, weight))[()]
-
-
-def check_out(out: Array | None, shape: Shape, what: str) -> None:
-    if out is not None and out.shape != shape:
-        raise ValueError(f"out has shape {out.shape}, but the {what} has shape {shape}")
 
 
 def sample_output(site: Site, out: Array | None = None) -> tuple[Output, Callable[[], Array]]:
@@ -84,7 +80,7 @@ def sample_output(site: Site, out: Array | None = None) -> tuple[Output, Callabl
 
 def value(site: Site, out: Array | None) -> Prepared:
     problem = site.problem
-    check_out(out, problem.result_shape, "result")
+    check_shape(out, problem.result_shape, "result")
     if problem.reduction != "none":
         sums, finish = totals(site, None), finisher(site)
 

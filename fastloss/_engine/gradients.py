@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from .._formulas.pointwise import SHARE, Pointwise
+from .._inputs.arrays import Array
+from .._inputs.outputs import assign, check_shape
 from . import goals
-from .arrays import Array, assign
 from .passes import Output, Pass, Site
 from .problem import Binding
 
@@ -17,7 +18,7 @@ from .problem import Binding
 def gradient(site: Site, out: Array | None, variable: str, in_place: bool) -> goals.Prepared:
     problem, array = site.problem, site.arrays[variable]
     assert array is not None
-    goals.check_out(out, array.shape, "gradient")
+    check_shape(out, array.shape, "gradient")
     own_shape, every = array.shape, tuple(range(len(problem.shape)))
     # A variable that is broadcast has the sum of its repeats' gradients.
     repeats = problem.repeats(own_shape)

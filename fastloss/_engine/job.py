@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._formulas.interface import Formula
+from .._inputs.arrays import Array, storage_of
 from .._kernels import transfer
 from .._kernels.frame import SETTINGS, TALLY, Board, Operand, Plan, Slot, Spec, Status
 from .._kernels.kernel import kernel
@@ -17,14 +18,13 @@ from .._kernels.segments import records_needed
 from .._kernels.sums import record_bytes
 from .._simd.lanes import F64, size_of
 from . import threads
-from .arrays import Array, storage_of
 from .layout import Walk, merge_axes
 
 _SHARED_FROM = 2**18  # Below this many elements, releasing the GIL costs more than it gains.
 # In float32 elements of entropy: what finishing a row costs, and what repays waking a thread.
 _ROW_EFFORT, _THREAD_EFFORT = 16, 2**19
 _BETWEEN_SIGNALS = 2**26  # Elements that the calling thread takes on without a look at Ctrl-C.
-_NEEDS_PRECISE, _INVALID = Status.NEEDS_PRECISE.value, Status.INVALID.value
+_NEEDS_PRECISE = Status.NEEDS_PRECISE.value
 _HEADER = len(Board)
 
 
@@ -111,8 +111,8 @@ class Job:
 
     def run(
         self, arrays: list[Array], scale: float = 0.0, centre: float = 0.0
-    ) -> tuple[Array, bool]:
-        """Return the board, and whether some row was invalid."""
+    ) -> tuple[Array, int]:
+        """Return the board and a Status."""
         precise = self._precise
         if self._shared:  # The segments' sums are written before they are read.
             board = np.empty(self._board_size)
@@ -127,7 +127,7 @@ class Job:
             self._kernel = kernel(self._spec, True)
             self._precise = True
             return self.run(arrays, scale, centre)
-        return board, status & _INVALID != 0
+        return board, status
 
     def _share(self, arguments: tuple[Array, ...], board: Array) -> int:
         walk, work, counter = self._walk, partial(self._kernel, arguments), board.view(np.int64)

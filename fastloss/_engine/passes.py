@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._formulas.interface import Formula
-from .._kernels.frame import TALLY, Operand
-from .arrays import Array
+from .._inputs.arrays import Array
+from .._kernels.frame import TALLY, Operand, Status
 from .job import Bound, Job
 from .layout import best_axis, merge_axes
 from .problem import Problem, Shape
 
 CONSTANTS = {"zero": np.zeros((), np.float32), "one": np.ones((), np.float32)}
+_INVALID, _FLAG = Status.INVALID.value, Status.FLAG.value
 _LONG_ROW, _MOST_STORED_ROWS = 64, 2**16
 
 
@@ -97,10 +98,14 @@ class Pass:
         """`arrays` are the site's, then the outputs. Returns what `tally` reads."""
         if self._job is None:
             return None
-        board, invalid = self._job.run(arrays, scale, centre)
-        if invalid and self._problem.raises:
-            given = {n: a for n, a in zip(self._names, arrays, strict=False) if a is not None}
-            raise self._problem.explain(given, self._job.first_invalid(board))
+        board, status = self._job.run(arrays, scale, centre)
+        if status:
+            problem = self._problem
+            if status & _INVALID and problem.raises:
+                given = {n: a for n, a in zip(self._names, arrays, strict=False) if a is not None}
+                raise problem.explain(given, self._job.first_invalid(board))
+            if problem.ambiguity and status // _FLAG == problem.ambiguity[0]:
+                raise problem.ambiguity[1]()
         return board
 
     def tally(self, board: Array | None) -> list[float]:

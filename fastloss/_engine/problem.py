@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .._formulas.interface import Formula
-from .arrays import Array
+from .._inputs.arrays import Array
+from .._inputs.errors import Cure
 
 Goal: TypeAlias = Literal["value", "totals", "moments", "columns", "gradient"]
 Shape: TypeAlias = tuple[int, ...]
@@ -51,6 +53,8 @@ class Problem:
     weighing: Formula | None = None
     # The formula's extra results, which the goal "columns" gives.
     columns: dict[str, np.dtype[Any]] = field(default_factory=dict)
+    # The formula's flags at which the values as a whole have two readings, and the error for that.
+    ambiguity: tuple[int, Callable[[], ValueError]] | None = None
 
     @property
     def sample_axes(self) -> Shape:
@@ -87,44 +91,49 @@ class Loss:
     positional: tuple[str, ...]  # The last one is what a gradient is taken for.
     keyword_arrays: tuple[str, ...]
     options: tuple[str, ...]
-    pose: Callable[[Mapping[str, Input], Mapping[str, Any], Goal], Problem]
+    # Its last argument is False for a block of the user's arrays, whose shapes have been accepted.
+    pose: Callable[[Mapping[str, Input], Mapping[str, Any], Goal, bool], Problem]
     differentiable: bool = True
-    # Looks at the values of small arguments, and returns new arguments and options.
-    adapt: Callable[[Sequence[Any], tuple[Any, ...]], tuple[Any, Any]] | None = None
+    # Looks at the values of this small argument, and returns new arguments and options.
+    adapt: tuple[int, Callable[[Sequence[Any], tuple[Any, ...]], tuple[Any, Any]]] | None = None
+    labels: str | None = None  # The argument that may hold labels.
+    # The options that its function lacks, or (option, value) for a value that it refuses.
+    lacks: tuple[Any, ...] = ()
+    whole: bool = True
 
     def __post_init__(self) -> None:
-        LOSSES[self.name] = self
+        if self.whole:
+            LOSSES[self.name] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process has its own copy, to which its prepared calls belong."""
-        return _named, (self.name,)
+        return _named, (self.name, self.whole)
 
-    @property
+    @cached_property
+    def in_blocks(self) -> Loss:
+        return replace(self, whole=False)
+
+    @cached_property
     def arguments(self) -> tuple[str, ...]:
         return self.positional + self.keyword_arrays
+
+    @cached_property
+    def sides(self) -> tuple[str, ...]:
+        """The arguments that may be distributions."""
+        return tuple(n for n in "pq" if n in self.positional and "normalize" in self.options)
+
+    def takes(self, cure: Cure) -> bool:
+        known = {*self.arguments, *self.options, *(("classes",) if self.labels else ())}
+        if not {*cure.options, *cure.arguments} <= known - set(self.lacks):
+            return False
+        return not any(option in self.lacks for option in cure.options.items())
 
 
 LOSSES: dict[str, Loss] = {}
 
 
-def _named(name: str) -> Loss:
-    return LOSSES[name]
-
-
-def trailing(axes: Shape, ndim: int) -> Shape:
-    """The axes that an array of `ndim` dimensions lines up with when it broadcasts."""
-    return axes[len(axes) - ndim :]
-
-
-def weight_axes(weight: Input, axes: Shape, shape: Shape) -> Shape:
-    samples = tuple(shape[axis] for axis in axes)
-    pairs = zip(weight.shape[::-1], samples[::-1], strict=False)
-    if len(weight.shape) > len(samples) or any(n not in (1, wanted) for n, wanted in pairs):
-        raise ValueError(
-            f"sample_weight has shape {weight.shape}, which does not broadcast to the samples' "
-            f"shape {samples}"
-        )
-    return trailing(axes, len(weight.shape))
+def _named(name: str, whole: bool) -> Loss:
+    return LOSSES[name] if whole else LOSSES[name].in_blocks
 
 
 def refuse_logits(inputs: Mapping[str, Input], allowed: tuple[str, ...] = ()) -> None:

@@ -11,9 +11,9 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
+from .._inputs.options import integer
 from .._kernels.float_mode import in_standard_mode
 from .._kernels.frame import Status
-from .options import integer
 
 # Now, because a child forked during a later import would wait for it for ever. It fails at exit.
 with suppress(RuntimeError):

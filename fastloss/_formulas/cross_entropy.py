@@ -56,7 +56,7 @@ class _Clipped(Part):
             at.add("loss", mass, minimum(loss, most))
             at.add("pull", mass, only=~_is_clipped(q, x))
 
-        found = rows.sweep(Visit(reads(p.form, q.form) | self.reads, add_terms))
+        found = rows.sweep(Visit(reads(p.form, q.form) | _class_weight(self._weighted), add_terms))
         value, good = p.share(found["loss"]), p.good & q.good
         if not rows.precise:
             good &= abs(value) < math.inf
@@ -122,7 +122,9 @@ class CrossEntropy(Formula):
         if smoothing:
             loss = smoothing.apply(sums, q, loss)
         # A row whose truth is invalid weighs what it would without class weights.
-        outcome = Outcome(loss.value, loss.good, where(p.good, weight, 1) if self.weighted else None)
+        outcome = Outcome(
+            loss.value, loss.good, where(p.good, weight, 1) if self.weighted else None
+        )
         if self.flagged:
             outcome.flags = p.total > 1.5, sums["-largest p"] < -1
         # As with labels, q may hold anything in a row that weighs 0.

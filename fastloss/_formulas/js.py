@@ -111,4 +111,8 @@ class _Pair:
         # A floor far above the subnormals keeps the products out of them too.
         mass, tiny = exp(maximum(a, b)) * self._share, self.scale * 2.0**-100
         larger, smaller, drop = mass + tiny, fma(mass, shrinkage, tiny), mass * (fall + remainder)
-        return where(rises, smaller, larger), where(rises, larger, smaller), where(rises, -drop, drop)
+        return (
+            where(rises, smaller, larger),
+            where(rises, larger, smaller),
+            where(rises, -drop, drop),
+        )

@@ -71,7 +71,7 @@ class _Terms(Part):
         self.reads, self.peaked = reads(p, q), p.needs_peak or q.needs_peak
         if self.peaked and not centre:
             self.peaks = {p.name: p.floor, q.name: q.floor}
-            # In float64 the restating has errors that count, and along an even slope they are alike.
+            # In float64 restating has errors that count, and along an even slope they add up.
             self.carries = ("slack",) if p.rows.real == F32 else ("slack", "restated")
 
     def about(self, centre: _Centre) -> Self:
@@ -153,7 +153,7 @@ class _Terms(Part):
         value = maximum(0, where(near, g - ratio.remainder, ratio.log - m))
 
         # The error in roundings: that of each sum, times the value's derivative by that sum.
-        # M's is relative to Σ u·|x| / U, which is at most √(2g) + g, and at most 2·log(1 + V/U) - m.
+        # M's is relative to Σ u·|x| / U, which is below both √(2g) + g and 2·log(1 + V/U) - m.
         # With t² ≤ 2g·(1 + 2t/3), the near case comes to a multiple of g.
         added, log = error_of_sum(self.p.rows, bool(self.cancelling)), abs(ratio.log)
         merges = sums["restated"] * share if "restated" in self.carries else 0
@@ -164,7 +164,9 @@ class _Terms(Part):
         if self.peaks:
             error = fma(sums["slack"] * share, of_g + self.mismatch(), error)
         # Within its series, the logarithm's remainder has a small relative error.
-        left = fma(where(log < 0.28, ratio.remainder, log), -4, allowed_error(value, self.mass_error))
+        left = fma(
+            where(log < 0.28, ratio.remainder, log), -4, allowed_error(value, self.mass_error)
+        )
         if not self.exact_gap:
             left -= error_of_masses(value, merges * 6 + bool(self.centre))
         sure = (error <= left * quotient) & (value < math.inf)

@@ -49,7 +49,7 @@ def c_function(template: Any, signature: str, name: str, trace: Callable[..., La
     """The address of `template`, compiled with `trace` as its body."""
 
     def compile_(function: Any, store: Store) -> Any:
-        result = CFunc(function, normalize_signature(signature), locals={}, options={})
+        result: Any = CFunc(function, normalize_signature(signature), locals={}, options={})
         result._cache = store
         result.compile()
         return result

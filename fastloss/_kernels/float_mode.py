@@ -14,7 +14,8 @@ from .._simd.float_mode import standard_mode, swap_mode
 from .._simd.lanes import where
 from .cache import c_function
 
-Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 body: Any = None  # See `cache.calling`.
 _TINY, _SMALL = sys.float_info.min, 2.0**-60
 _ABOVE_TINY = 1.5 * _TINY

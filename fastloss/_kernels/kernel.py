@@ -112,7 +112,9 @@ class _Task:
                 present = iota(I8, self._width) < count
                 replay = Replay(directions, current, segment, abandoned, self._status)
                 give_up = self._ask_for_precise if self._give_up else None
-                invalid = evaluate(directions, self._ports, replay, present, self._tally, self._status, give_up)
+                invalid = evaluate(
+                    directions, self._ports, replay, present, self._tally, self._status, give_up
+                )
                 with when(invalid.any(), likely=False):
                     self._note(invalid, number, row)
             group.set(last)

@@ -14,7 +14,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .. import __version__
-from .._engine.arrays import Array
+from .._inputs.arrays import Array
+from .._launch import FAILED, INTERRUPTED, printable, say, tell, write
 from .._summary import Summary, table
 from .evaluation import Evaluation
 from .files import open_source
@@ -82,10 +83,10 @@ def _with_progress(evaluation: Evaluation) -> Generator[dict[str, Any], None, No
         for columns in evaluation.blocks():
             done += columns["counted"].size
             bar = "#" * (30 * done // total)
-            print(f"\r[{bar:<30}] {done:,} of {total:,} rows", end="", file=sys.stderr, flush=True)
+            tell(f"\r[{bar:<30}] {done:,} of {total:,} rows")
             yield columns
     finally:
-        print("\r\033[K", end="", file=sys.stderr, flush=True)
+        tell("\r\033[K")
 
 
 def _room_for(rows: int) -> Array:
@@ -128,33 +129,27 @@ def _evaluate(given: argparse.Namespace) -> int:
         strict = {
             k: None if type(v) is float and not math.isfinite(v) else v for k, v in figures.items()
         }
-        print(json.dumps(strict, allow_nan=False), flush=True)
+        report = json.dumps(strict, allow_nan=False)
     else:
-        print(table(comparison or scores), flush=True)
+        report = table(comparison or scores)
+    if sys.stdout is not None:
+        write(sys.stdout, report + "\n")
     if plot:
-        plot.save(f"{_printable(Path(given.predictions).name)}: {figures['rows']:,} rows")
+        plot.save(f"{printable(Path(given.predictions).name)}: {figures['rows']:,} rows")
     status = 0
     for option, (key, name) in _LIMITS.items():
         if (most := getattr(given, option)) is not None and not figures[key] <= most:
-            _say(f"{name} is {figures[key]}, which is not within {_flag(option)} {most}")
+            say(f"{name} is {figures[key]}, which is not within {_flag(option)} {most}")
             status = 1
     return status
-
-
-def _printable(text: str) -> str:
-    """One line, whatever a file's name or content has put into it."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
-def _say(message: str) -> None:
-    print(f"fastloss: {_printable(message)}", file=sys.stderr)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return _evaluate(_parser().parse_args(arguments))
     except Exception as error:  # Any other way out would give 1, which means "above a limit".
-        _say(str(error) or repr(error))
-        return 2
+        cause = "out of memory: " * isinstance(error, MemoryError)
+        say(cause + (str(error) or repr(error)))
+        return FAILED
     except KeyboardInterrupt:
-        return 130
+        return INTERRUPTED

@@ -1,24 +1,24 @@
 """Line up the files' arrays, and score them block by block."""
 
 import math
-import re
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .._engine.compute import compute
-from .._engine.distributions import OPTIONS, pose
-from .._engine.faults import InvalidValueError
-from .._engine.logits import Logits
-from .._engine.problem import Loss, Shape
-from ..comparison import compare
+from .._engine.problem import Shape
+from .._inputs.arrays import as_float64, is_float
+from .._inputs.errors import InvalidValueError
+from .._inputs.logits import Logits
+from ..comparison import compare, scores
 from .files import Source
 from .refusal import RefusalError
 
-_SCORES = Loss("scores", ("q",), ("labels",), (*OPTIONS, "ignore_index"), partial(pose, "scores"))
 _BLOCK_VALUES, _BLOCK_ROWS = 2**25, 2**18
+# The cures that the command has an option for, by name.
+_FLAGS = {"ignore": "--ignore-index {ignore_index}", "logits": "--logits"}
+# Free numbers, all within 0 to 1 and in rows that sum to 1, which logits are not by chance.
+_EVIDENCE, _PROBED_VALUES = 24, 2**16
 
 
 def _without_ones(shape: Shape) -> Shape:
@@ -53,42 +53,73 @@ class Evaluation:
 
     def blocks(self) -> Iterator[dict[str, Any]]:
         """The columns of a Report for each block of rows, in C order. There is at least one."""
-        rows = self.rows
+        if self._logits:
+            for role in self._sources.keys() - {"labels"}:
+                self._refuse_probabilities(role)
+        for corner, size in self._cut(self.rows, _BLOCK_VALUES):
+            yield self._score(corner, size)
+
+    def _cut(self, rows: Shape, values: int) -> Iterator[tuple[list[int], Shape]]:
+        """The first row and the shape of each block of about so many values."""
         if 0 in rows:
-            yield self._score([0] * len(rows), rows)
+            yield [0] * len(rows), rows
             return
-        most = max(1, min(_BLOCK_ROWS, _BLOCK_VALUES // self._shapes["q"][-1]))
+        most = max(1, min(_BLOCK_ROWS, values // self._shapes["q"][-1]))
         axis = next(a for a in range(len(rows)) if math.prod(rows[a + 1 :]) <= most)
         inner = rows[axis + 1 :]
         step = most // math.prod(inner)
         for outer in np.ndindex(rows[:axis]):
             for start in range(0, rows[axis], step):
                 size = (*[1] * axis, min(step, rows[axis] - start), *inner)
-                yield self._score([*outer, start, *[0] * len(inner)], size)
+                yield [*outer, start, *[0] * len(inner)], size
+
+    def _refuse_probabilities(self, role: str) -> None:
+        """Read as logits, they would give believable figures. Real logits end this at once."""
+        source, shape, evidence = self._sources[role], self._shapes[role], 0
+        for corner, size in self._cut(shape[:-1], _PROBED_VALUES):
+            block = source.read(shape, [*corner, 0], (*size, shape[-1]))
+            if not is_float(block.dtype):
+                return
+            with np.errstate(all="ignore"):
+                block = as_float64(block)
+                sums = block.sum(-1)
+            sums = sums[(sums != 0) & ~np.isnan(sums)]  # Those rows are padding.
+            if (block < 0).any() or (abs(sums - 1) > 0.01).any():
+                return
+            if (evidence := evidence + len(sums) * (shape[-1] - 1)) >= _PROBED_VALUES:
+                break
+        if evidence >= _EVIDENCE:
+            raise RefusalError(
+                f"{source.name} holds probabilities, not logits: its rows are not negative, and "
+                "sum to 1; pass --probabilities"
+                + ", with both files in that form"
+                * ("p" in self._sources)
+            )
 
     def _score(self, corner: list[int], size: Shape) -> dict[str, Any]:
         origins = {"q": [*corner, 0], "p": [*corner, 0]}
         origins["labels"] = [*corner[:-1], corner[-1] + self._shift]
         given: dict[str, Any] = {}
         for role, source in self._sources.items():
-            part = tuple(slice(o, o + n) for o, n in zip(origins[role], size, strict=False))
-            block = source.open().reshape(self._shapes[role])[part]
+            shape = self._shapes[role]
+            block = source.read(shape, origins[role], size + shape[len(size) :])
             given[role] = Logits(block) if self._logits and role != "labels" else block
         try:
             if "p" in given:
                 return compare(**given, ignore_index=self._ignore_index).columns()
-            options = -1, None, None, "none", "raise", False, self._ignore_index
-            return compute(_SCORES, (given["q"], given.get("labels")), options, goal="columns")
+            return scores(**given, ignore_index=self._ignore_index)
         except InvalidValueError as error:
-            raise self._refusal(*error.moved(origins).args) from None
+            raise self._refusal(error.moved(origins)) from None
 
-    def _refusal(self, role: str, index: tuple[int | None, ...], complaint: str) -> RefusalError:
+    def _refusal(self, error: InvalidValueError) -> RefusalError:
         """The error with the file's own name and index, and with options as the cure."""
-        source, (fact, _, cures) = self._sources[role], complaint.partition("; ")
-        long = (i for i, length in zip(index, self._shapes[role], strict=True) if length != 1)
+        source, shape = self._sources[error.argument], self._shapes[error.argument]
+        long = (i for i, length in zip(error.index, shape, strict=True) if length != 1)
         own = [next(long) if length != 1 else 0 for length in source.shape]
-        if label := re.search(r"ignore_index=(-?\d+)", cures):
-            fact += f"; to skip such rows, pass --ignore-index {label[1]}"
-        elif "Logits(" in cures:
-            fact += "; for logits or log-probabilities, pass --logits"
-        return RefusalError(str(InvalidValueError(source.name, own, fact)))
+        cures = [
+            f"{cure.purpose}, pass {_FLAGS[cure.name].format(**cure.options)}"
+            for cure in error.cures
+            if cure.name in _FLAGS
+        ]
+        fact = InvalidValueError(source.name, own, error.complaint).fact
+        return RefusalError("; ".join([fact, *cures]))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._engine.arrays import Array
+from .._inputs.arrays import Array
 from .refusal import RefusalError, needing
 
 _MOST_ROWS, _HUGE = 10**6, 1e6

@@ -13,7 +13,7 @@ def needing(extra: str, purpose: str) -> Iterator[None]:
     """Surrounds the imports of an optional extra."""
     try:
         yield
-    except ImportError as error:
+    except ModuleNotFoundError as error:
         raise RefusalError(
             f"{purpose} needs {error.name}: in fastloss's source folder, "
             f'run pip install ".[{extra}]"'

@@ -2,18 +2,22 @@
 
 import math
 import operator
+from contextlib import suppress
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 Reduction: TypeAlias = Literal["none", "sum", "mean"]
 Errors: TypeAlias = Literal["raise", "nan"]
-Axes: TypeAlias = int | tuple[int, ...] | None
+Axis: TypeAlias = int | str  # A name is that of an xarray dimension.
+Axes: TypeAlias = Axis | tuple[Axis, ...] | None
+# float() takes these too, and would read ignore_index=True as class 1.
+_NOT_NUMBERS = str | bytes | bool | np.bool | np.complexfloating
 
 
 def number(name: str, value: Any, low: float, high: float, wanted: str) -> float:
     try:
-        if not isinstance(value, str | bytes) and low <= float(value) <= high:
+        if not isinstance(value, _NOT_NUMBERS) and low <= float(value) <= high:
             return float(value)
     except (TypeError, ValueError, OverflowError):
         pass
@@ -29,12 +33,12 @@ def strength(name: str, value: Any) -> float:
 
 
 def integer(name: str, value: Any) -> int:
-    """A whole float counts too, since it finds the prepared call of the equal integer."""
-    try:
-        whole = isinstance(value, float | np.floating) and float(value).is_integer()
-        return int(value) if whole else operator.index(value)
-    except TypeError:
-        raise ValueError(f"{name} must be an integer, not {value!r}") from None
+    with suppress(TypeError):
+        if isinstance(value, float | np.floating) and float(value).is_integer():
+            return int(value)
+        if not isinstance(value, _NOT_NUMBERS):
+            return operator.index(value)
+    raise ValueError(f"{name} must be an integer, not {value!r}")
 
 
 def label(name: str, value: Any) -> float:
@@ -58,3 +62,14 @@ def base_factor(base: Any) -> float:
         return 1.0
     wanted = "a finite number above 1"
     return 1 / math.log(number("base", base, math.nextafter(1, 2), np.finfo(float).max, wanted))
+
+
+def clipping(clip: Any, of_logits: bool) -> dict[str, float]:
+    """A kernel's settings for the least that a probability counts as."""
+    if clip is None or not (least := number("clip", clip, 0, 0.5, "between 0 and 0.5")):
+        return {}
+    if of_logits:
+        raise ValueError(
+            "clip is for probabilities: Logits need none, since they do not round to 0"
+        )
+    return {"clip": least, "clipped loss": -math.log(least)}

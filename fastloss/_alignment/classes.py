@@ -1,0 +1,101 @@
+"""Match the classes of two distributions by name, and find those that weights are given for."""
+
+from collections.abc import Mapping, Sequence, Set
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._inputs import cures, names
+from .._inputs.arrays import Array, as_float64
+from .._inputs.containers import as_array
+from .._inputs.errors import InputValueError
+from .argument import Argument
+from .samples import Along
+
+
+class Classes(NamedTuple):
+    names: names.Names | None
+    # If p had another order than q, a bare position could mean either. This is code for q's.
+    contested: str | None = None
+
+
+def _positions(owner: str, given: names.Names) -> dict[Any, int]:
+    found = names.positions(given)
+    if len(found) < len(given):
+        raise ValueError(f"{owner} names a class twice, among {names.show(given)}")
+    return found
+
+
+def name_columns(classes: Any, side: Along) -> names.Names:
+    """The option `classes`, checked against the distribution whose columns it names."""
+    argument, axis = side
+    if isinstance(classes, str | Set | Mapping) or not np.iterable(classes):
+        raise TypeError(
+            f"classes must be a sequence with the label of each column, not {classes!r}"
+        )
+    classes = classes if isinstance(classes, range) else names.listed(classes)
+    if len(classes) != (count := argument.shape[axis]):
+        raise ValueError(
+            f"classes has {len(classes)} labels, but {argument.name} has {count} classes"
+        )
+    found, own = _positions("classes", classes), argument.names(axis)
+    if own is None or names.is_default(own) or names.is_default(classes):
+        return classes
+    if found.keys() == names.positions(own).keys() and not names.are_equal(own, classes):
+        raise InputValueError(
+            f"classes is {names.show(classes)}, but {argument.name} has them in the order "
+            f"{names.show(own)}",
+            [cures.OWN_CLASSES],
+        )
+    return classes
+
+
+def match_classes(sides: Sequence[Along]) -> Classes:
+    """Give p the order of q. Classes that only p has come last."""
+    named = [(argument, axis) for argument, axis in sides if argument.names(axis) is not None]
+    if len(named) < 2:
+        return Classes(named[0][0].names(named[0][1]) if named else None)
+    first, second = (argument.names(axis) for argument, axis in named)
+    if names.are_equal(first, second) or (names.is_unnamed(first) and names.is_unnamed(second)):
+        return Classes(second)
+    in_p, in_q = _positions("p", first), _positions("q", second)
+    (p, p_axis), (q, q_axis) = named
+    if in_p.keys().isdisjoint(in_q):
+        if names.is_default(first) or names.is_default(second):
+            return Classes(first if names.is_default(second) else second)
+        ways = [cures.by_position("q", "np.asarray(q)")] * (len(in_p) == len(in_q))
+        raise InputValueError(
+            f"p and q have no class in common: {names.show(first)} and {names.show(second)}",
+            [cures.histogram("p", "q")] * (p.ndim == q.ndim == 1)
+            + ways * (q.held.library != "dict"),
+        )
+    union = {name: place for place, name in enumerate(in_q | in_p)}
+    for argument, axis, own in (p, p_axis, in_p), (q, q_axis, in_q):
+        if argument.temperature is not None and len(own) < len(union):
+            lacking = [name for name in union if name not in own]
+            raise ValueError(
+                f"{argument.name} has no logit for the classes {names.show(lacking)}. If they "
+                "cannot occur, give it -inf for each"
+            )
+        argument.move_classes(axis, np.array([union[name] for name in own]), len(union))
+    spelling = q.spelling(q_axis)
+    return Classes(list(union), spelling.names.format("q") if spelling else "")
+
+
+def weights_by_class(weights: Argument, readings: Sequence[names.Names], labelled: bool) -> Array:
+    """A class that is left out weighs 1. Keys are read in the first way that knows one of them."""
+    given = _positions("class_weight", weights.names(0))
+    known = [names.positions(reading) for reading in readings]
+    columns = next((one for one in known if not one.keys().isdisjoint(given)), known[0])
+    if unknown := [key for key in given if key not in columns]:
+        raise InputValueError(
+            f"class_weight has {unknown[0]!r}, which is not among the classes "
+            f"{names.show(list(columns))}",
+            [cures.classes()] * (len(readings) == 1 and not labelled),
+        )
+    values = as_float64(as_array("class_weight", weights.plain()))
+    weights.placement.class_axis = 0
+    weights.placement.places = places = np.array([columns[key] for key in given], int)
+    result = np.ones(len(readings[0]))
+    result[places] = values
+    return result

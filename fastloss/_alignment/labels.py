@@ -1,0 +1,92 @@
+"""Turn labels into column numbers."""
+
+import numbers
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .._inputs import cures, names
+from .._inputs.arrays import Array, as_float64
+from .._inputs.containers import is_lazy
+from .._inputs.errors import InputValueError
+from .._inputs.frames import Held
+
+IGNORED, UNKNOWN = -1, -2  # The kernel refuses the second, unless its row weighs 0.
+_DENSE = 2**16
+
+
+def _factorize(held: Held) -> tuple[Array, dict[int, Any]]:
+    """A small integer for each label, and the label of each that occurs."""
+    values = np.asarray(held.values)
+    if held.vocabulary is not None:
+        used = np.flatnonzero(np.bincount(values.ravel() + 1)).tolist()
+        return values + 1, {code: held.vocabulary[code - 1] if code else None for code in used}
+    if values.dtype == object:
+        flat = values.ravel().tolist()
+        distinct = {label: code for code, label in enumerate(dict.fromkeys(flat))}
+        codes = np.fromiter(map(distinct.__getitem__, flat), np.intp, len(flat))
+        return codes.reshape(values.shape), dict(enumerate(map(names.key, distinct)))
+    if (
+        values.dtype.kind == "i"
+        and values.size
+        and int(values.max()) - int(low := values.min()) < _DENSE
+    ):
+        codes = np.subtract(values, low, dtype=np.intp)
+        used = np.flatnonzero(np.bincount(np.ravel(codes))).tolist()
+        return codes, {code: code + int(low) for code in used}
+    values = as_float64(values) if values.dtype.kind == "V" else values
+    ordered = np.unique(values)
+    return np.searchsorted(ordered, values), dict(enumerate(map(names.key, ordered.tolist())))
+
+
+def _encode(codes: Array, labels: Mapping[int, Any], columns: Mapping[Any, int]) -> Array:
+    table = np.full(max(labels, default=0) + 1, UNKNOWN, np.int32)
+    table[list(labels)] = [columns.get(label, UNKNOWN) for label in labels.values()]
+    return np.asarray(table[codes])
+
+
+def _encode_block(columns: Mapping[Any, int], block: Array) -> Array:
+    return _encode(*_factorize(Held(block)), columns)
+
+
+def _are_names(labels: set[Any], columns: Mapping[Any, int]) -> bool:
+    """Whether labels are the names of a frame's columns, or else their numbers."""
+    numbered: set[Any] = {label for label in labels if isinstance(label, numbers.Real)}
+    if labels - numbered - {None}:
+        return True
+    only_numbers = {n for n in numbered - columns.keys() if 0 <= n < len(columns)}
+    if not only_numbers:
+        return not labels.isdisjoint(columns)
+    if 0 in only_numbers or labels.isdisjoint(columns):
+        return False
+    raise InputValueError(
+        f"some labels are among the column names {names.show(list(columns))}, but "
+        f"{min(only_numbers)} is not",
+        [cures.column_numbers(len(columns))],
+    )
+
+
+def column_numbers(held: Held, classes: names.Names, ignored: Any, stated: bool) -> Any:
+    """Each label's column, or None if they are numbers of columns. Users `stated` the classes."""
+    numeric = held.vocabulary is None and _kind(held.values) in "biufV"
+    if numeric and names.is_default(classes):
+        return None
+    columns = names.positions(classes)
+    if numeric and not stated and not any(isinstance(n, numbers.Real) for n in columns):
+        return None
+    if len(columns) < len(classes):
+        raise ValueError(f"the columns name a class twice, among {names.show(classes)}")
+    table = columns | ({} if ignored is None else {ignored: IGNORED})
+    if is_lazy(held.values):
+        meta = np.empty((0,) * held.values.ndim, np.int32)
+        return held.values.map_blocks(partial(_encode_block, table), meta=meta)
+    codes, labels = _factorize(held)
+    if not (stated or _are_names(set(labels.values()) - {ignored}, columns)):
+        return None
+    return _encode(codes, labels, table)
+
+
+def _kind(values: Any) -> str:
+    return (values if is_lazy(values) else np.asarray(values)).dtype.kind

@@ -1,0 +1,128 @@
+"""Every cure that an error can suggest. tests/test_cures.py follows each one."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from .errors import Cure
+
+OR_NAN = Cure("nan", "to get NaN for such a sample", {"errors": "nan"})
+SKIP_ROW = Cure("skip", "to skip the row by a weight of 0", {"sample_weight": ...})
+SKIP_INSTEAD = Cure(
+    "skip instead", "to skip rows by a weight of 0", {"sample_weight": ..., "ignore_index": None}
+)
+AS_THEY_ARE = Cure("raw", "to use the numbers as they are", {"normalize": False})
+OF_CROSS_ENTROPY = Cure(
+    "cross-entropy",
+    "for the mean that it is the exponential of",
+    arguments={"loss": "cross_entropy"},
+)
+OWN_CLASSES = Cure("own classes", "to go by its own names", {"classes": None})
+MULTI_HOT = Cure("multi-hot", "to add up the losses of the marked classes", {"normalize": False})
+
+
+def normalize(what: str = "weights of the classes") -> Cure:
+    return Cure("normalize", f"for {what}, to be divided by their sum", {"normalize": True})
+
+
+def other_axis(axis: Any = ...) -> Cure:
+    return Cure("axis", "if the classes lie along another axis", {"axis": axis})
+
+
+def logits(*names: str) -> Cure:
+    arguments = {name: f"Logits({name})" for name in names}
+    return Cure("logits", "for logits or log-probabilities", arguments=arguments)
+
+
+def binary(p: str, q: str, of_logits: bool) -> Cure:
+    call = f"binary_cross_entropy({p}, {f'Logits({q})' if of_logits else q})"
+    return Cure("binary", "if each number is a yes-or-no prediction of its own", call=call)
+
+
+def histogram(*names: str) -> Cure:
+    return Cure(
+        "histogram",
+        "for raw samples, which must first be counted in bins",
+        arguments={name: f"np.histogram({name}, edges)[0]" for name in names},
+        let={"edges": f"np.histogram_bin_edges(np.r_[{', '.join(names)}])"},
+    )
+
+
+def one_against_many(name: str) -> Cure:
+    purpose = f"if the array {name} is a distribution, to run against each row"
+    return Cure("one against many", purpose, arguments={name: f"{name}[None]"})
+
+
+def swap(of_logits: bool) -> Cure:
+    arguments = {"p": "q", "q": "Logits(p)" if of_logits else "p"}
+    return Cure("swap", "if q holds the labels", arguments=arguments)
+
+
+def reshape(name: str, shape: tuple[int, ...]) -> Cure:
+    code = f"np.reshape({name}, {shape})"
+    return Cure("reshape", "to pair the samples one to one", arguments={name: code})
+
+
+def batch_first(*names: str) -> Cure:
+    purpose = "for one array of scores a step, as text generation returns them"
+    return Cure("batch first", purpose, arguments={n: f"np.stack({n}, axis=1)" for n in names})
+
+
+def all_pairs(name: str, shape: tuple[int, ...]) -> Cure:
+    code = f"np.broadcast_to({name}, {shape})"
+    return Cure("all pairs", "to take each with each", arguments={name: code})
+
+
+def weights_along(end: str, index: str) -> Cure:
+    return Cure(
+        f"weights along the {end}",
+        f"to weigh along the {end} axis",
+        arguments={"sample_weight": f"w[{index}]"},
+        let={"w": "np.asarray(sample_weight)"},
+    )
+
+
+def ignore(label: int) -> Cure:
+    return Cure("ignore", "to skip such rows", {"ignore_index": label})
+
+
+def classes(labels: Any = ...) -> Cure:
+    return Cure("classes", "to give the label of each column, in order", {"classes": labels})
+
+
+def column_numbers(count: int) -> Cure:
+    return Cure("column numbers", "if the labels are column numbers", {"classes": range(count)})
+
+
+def by_name(arguments: Mapping[str, str], shared: str = "") -> Cure:
+    if shared:
+        purpose = "to pair by name the samples that both have"
+        return Cure("shared names", purpose, arguments=arguments, let={"shared": shared})
+    return Cure("by name", "to pair them by name", arguments=arguments)
+
+
+def by_position(name: str, code: str) -> Cure:
+    return Cure("by position", "to pair them by position", arguments={name: code})
+
+
+def density(name: str) -> Cure:
+    return Cure("density", "for a density", call=f"-np.log({name})")
+
+
+def shares(name: str) -> Cure:
+    return Cure("shares", "for counts", arguments={name: f"np.divide({name}, np.sum({name}))"})
+
+
+def convert(name: str, purpose: str, code: str) -> Cure:
+    """`code` has {} for the argument."""
+    return Cure(f"convert: {purpose}", purpose, arguments={name: code.replace("{}", name)})
+
+
+def skip_masked(name: str, filled: str, kept: str) -> Cure:
+    arguments = {name: name + filled, "sample_weight": kept.replace("{}", name)}
+    return Cure("skip masked", "to skip the masked samples", arguments=arguments)
+
+
+def both_classes(of_logits: Mapping[str, bool], axis: int) -> Cure:
+    code = "np.concatenate([np.zeros_like({0}), {0}], {1})", "np.concatenate([1 - {0}, {0}], {1})"
+    arguments = {name: code[not logits].format(name, axis) for name, logits in of_logits.items()}
+    return Cure("both classes", "for yes-or-no predictions", arguments=arguments)

@@ -1,0 +1,46 @@
+"""torch's tensors, as NumPy arrays that share their memory."""
+
+import sys
+from typing import Any
+
+from . import cures
+from .arrays import BFLOAT16, Array
+from .errors import InputTypeError
+
+
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def is_masked(tensor: Any) -> bool:
+    return sys.modules["torch"].masked.is_masked_tensor(tensor)
+
+
+def _unreadable(tensor: Any) -> tuple[str, str, str] | None:
+    """What it is, with the purpose and the code of a conversion."""
+    torch = sys.modules["torch"]
+    if tensor.device.type != "cpu":
+        return f"on the device {tensor.device}", "to copy it to main memory", "{}.cpu()"
+    if tensor.is_nested:
+        return "a nested tensor", "to lay its parts end to end", "torch.cat({}.unbind())"
+    if tensor.layout != torch.strided:
+        return f"a tensor of {tensor.layout}", "for a dense tensor", "{}.to_dense()"
+    if tensor.is_quantized:
+        return "a quantised tensor", "for its values", "{}.dequantize()"
+    return None
+
+
+def view(name: str, tensor: Any) -> Array:
+    torch = sys.modules["torch"]
+    if found := _unreadable(tensor):
+        raise InputTypeError(f"{name} is {found[0]}", [cures.convert(name, *found[1:])])
+    tensor = tensor.detach().resolve_conj().resolve_neg()
+    if tensor.is_floating_point() and tensor.element_size() == 1:
+        tensor = tensor.float()
+    try:
+        if tensor.dtype == torch.bfloat16:
+            return tensor.view(torch.int16).numpy().view(BFLOAT16)
+        return tensor.numpy()
+    except (RuntimeError, TypeError) as error:
+        kind = f"{type(tensor).__name__} of {tensor.dtype}"
+        raise InputTypeError(f"{name} is a {kind}, which has no plain array: {error}") from None
