@@ -26,12 +26,13 @@ def compute(
 ) -> Any:
     """`arguments` and `options` are in the loss's own order. `centre` is for the goal "moments"."""
     try:
-        if (
-            classes is None
-            and (not loss.adapt or arguments[loss.adapt[0]] is None)
-            and is_standard()
-        ):
-            result = dispatch.run(loss, arguments, options, out, goal, centre)
+        if classes is None and is_standard():
+            if not loss.adapt or (small := arguments[loss.adapt[0]]) is None:
+                result = dispatch.run(loss, arguments, options, out, goal, centre)
+            elif dispatch.has_names(small):
+                result = NotImplemented
+            else:
+                result = dispatch.run(loss, *loss.adapt[1](arguments, options), out, goal, centre)
             if result is not NotImplemented:
                 return result
         return _compute_in_full(loss, arguments, options, out, goal, centre, classes)
@@ -121,7 +122,7 @@ def is_ours(function: Callable[..., Any]) -> bool:
 
 def loss_behind(function: Callable[..., Any]) -> Loss:
     name = getattr(function, "__name__", function)
-    if not is_ours(function) or name not in LOSSES.keys() - {"compare"}:
+    if not is_ours(function) or name not in LOSSES or name == "compare":
         wanted = "a single loss of fastloss, such as fl.cross_entropy or fl.l2_loss"
         raise ValueError(f"loss must be {wanted}, not {name!r}")
     return LOSSES[function.__name__]

@@ -3,6 +3,7 @@
 Python's own status for an error is 1, which from the command means "above a limit".
 """
 
+import mmap
 import os
 import sys
 from contextlib import suppress
@@ -56,5 +57,7 @@ def _is_command() -> bool:
 
 if _is_command():
     sys.excepthook = _could_not_start
-    # The command multiplies no matrices, and OpenBLAS exits with 1 if its threads find no memory.
+    # Short of memory, NumPy's OpenBLAS exits with 1 by itself, or hangs. The command needs none of
+    # its threads, and finds out first whether the address space will do for the imports.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    mmap.mmap(-1, 400 * 2**20).close()

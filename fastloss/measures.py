@@ -10,7 +10,6 @@ from ._compute import compute
 from ._engine.class_weights import check_class_weight
 from ._engine.distributions import OPTIONS, pose
 from ._engine.problem import Loss
-from ._inputs.containers import is_lazy
 from ._inputs.options import Axis, Errors, Reduction
 from ._kernels.float_mode import in_standard_mode
 
@@ -203,7 +202,9 @@ def perplexity(
     mean = compute(
         _CROSS_ENTROPY, (p, q, sample_weight, class_weight), options, None, "value", 0.0, classes
     )
-    return mean.map_blocks(exponential, dtype=float) if is_lazy(mean) else exponential(mean)
+    return (
+        exponential(mean) if isinstance(mean, float) else mean.map_blocks(exponential, dtype=float)
+    )
 
 
 @in_standard_mode

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from ._compute import (
     compute,
     compute_by_name,
@@ -18,7 +20,7 @@ from ._engine.problem import Loss
 from ._inputs import cures
 from ._inputs.containers import is_lazy
 from ._inputs.errors import InputValueError
-from ._kernels.float_mode import in_standard_mode
+from ._kernels.float_mode import in_standard_mode, is_standard
 from .measures import perplexity
 
 _PENALTY = Loss("penalty", ("theta",), (), ("reduction", "l1", "l2"), partial(pose, "penalty"))
@@ -82,16 +84,26 @@ def structural_risk(
         raise ValueError(
             "structural_risk takes the mean and returns it: leave out reduction and out"
         )
-    if loss is perplexity:
-        raise InputValueError("perplexity is no mean of losses", [cures.OF_CROSS_ENTROPY])
-    if is_ours(loss) and len((described := loss_behind(loss)).positional) != len(arrays):
-        raise ValueError(f"{described.name} is no loss of a target and a prediction")
-    mean, cost = loss(*arrays, reduction="mean", **options), penalty(theta, l1=l1, l2=l2)
+    try:
+        mean = loss(*arrays, reduction="mean", **options)
+    except TypeError:
+        _refuse_other_functions(loss)
+        raise
+    cost = penalty(theta, l1=l1, l2=l2)
+    if type(mean) is type(cost) is np.float64 and is_standard():
+        return mean + cost
     if is_lazy(mean) or is_lazy(cost):
         import dask.array as da
 
         return da.map_blocks(_add, da.asarray(mean), da.asarray(cost), dtype=float)
     return _add(mean, cost)
+
+
+def _refuse_other_functions(loss: Callable[..., Any]) -> None:
+    if loss is perplexity:
+        raise InputValueError("perplexity is no mean of losses", [cures.OF_CROSS_ENTROPY]) from None
+    if is_ours(loss) and len((described := loss_behind(loss)).positional) != 2:
+        raise ValueError(f"{described.name} is no loss of a target and a prediction") from None
 
 
 @in_standard_mode

@@ -282,6 +282,8 @@ def test_a_report_that_cannot_be_written():
 
 @linux
 def test_an_import_that_fails(tmp_path):
+    for kilobytes in 80_000, 200_000, 350_000:
+        assert _shell(f"ulimit -v {kilobytes}; fastloss z.npy --logits")[:2] == (2, "")
     Path("numba.py").write_text("raise MemoryError")
     assert _shell("fastloss z.npy --logits") == (
         2,

@@ -138,7 +138,7 @@ def test_an_option_is_judged_alike_whatever_came_before():
         for call, good, equals in (
             (lambda x: fl.entropy(a, axis=x), 1, (np.True_, True, 1 + 0j)),
             (lambda x: fl.entropy(a, base=x), 2, (2 + 0j, np.complex64(2))),
-            (lambda x: fl.l1_loss(a, a, reduction="sum", axis=(x,)), 1, (np.True_, True)),
+            (lambda x: fl.l1_loss(a, a, reduction="sum", axis=(x,)), 1, (np.True_, 1 + 0j)),
         ):
             print(*{outcome(call, x) for x in equals}, outcome(call, good), end=" ")
             print(*{outcome(call, x) for x in equals})

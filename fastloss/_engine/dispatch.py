@@ -5,7 +5,7 @@ what keeps small calls fast. The data is checked by the kernel, every time.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -21,19 +21,16 @@ from .passes import CONSTANTS, Site
 from .problem import Goal, Input, Loss
 
 _REMEMBERED = 1024
-_prepared: dict[tuple[Any, ...], goals.Prepared] = {}
+_Kinds = tuple[tuple[int, type | str], ...]
+_prepared: dict[tuple[Any, ...], tuple[goals.Prepared, _Kinds]] = {}
 _constants = tuple(CONSTANTS.values())
 _ndarray = np.ndarray
-
-
-@lru_cache(_REMEMBERED, typed=True)
-def _token(*_: Any) -> object:
-    """Stands for options of these values and types. True equals 1, but is no axis."""
-    return object()
+_NAMELESS = {np.ndarray, type(None), int, float}
 
 
 def has_names(value: Any) -> bool:
-    return is_named(value.values if isinstance(value, Logits) else value)
+    value = value.values if isinstance(value, Logits) else value
+    return type(value) not in _NAMELESS and is_named(value)
 
 
 def read(name: str, value: Any) -> tuple[Any, Input]:
@@ -67,10 +64,7 @@ def run(
 
     Returns NotImplemented if an argument is lazy or has names.
     """
-    try:
-        key: list[Any] = [_token(loss, goal, *options)]
-    except TypeError:  # An option that cannot be hashed, such as a list of axes.
-        key = [None]
+    key: list[Any] = [loss, goal, options]
     arrays: list[Any] = []
     for value in arguments:
         if type(value) is _ndarray:
@@ -97,11 +91,15 @@ def run(
     arrays += _constants
     if out is None:
         try:
-            prepared = _prepared[tuple(key)]
-        except KeyError:
+            prepared, kinds = _prepared[tuple(key)]
+        except (KeyError, TypeError):
             pass
         else:
-            return prepared(arrays, centre if goal == "moments" else None)
+            for place, kind in kinds:
+                if type(options[place]) is not kind and repr(options[place]) != kind:
+                    break
+            else:
+                return prepared(arrays, centre if goal == "moments" else None)
     return _run_slowly(loss, arguments, arrays, options, out, goal, centre, key)
 
 
@@ -126,9 +124,10 @@ def _run_slowly(
         assert target is not None
         key += target.dtype, target.shape, target.strides, in_place
 
-    if nested := [option for option in options if isinstance(option, tuple)]:
-        key.append(repr(nested))  # The token does not look inside.
-    prepared = _prepared.get(tuple(key))
+    prepared, kinds = None, _kinds(options)
+    with suppress(KeyError, TypeError):  # An option may not be hashable, such as a list of axes.
+        known, known_kinds = _prepared[tuple(key)]
+        prepared = known if known_kinds == kinds else None
     if prepared is None:
         inputs, converted = {}, False
         for number, (name, value) in enumerate(zip(loss.arguments, arguments, strict=True)):
@@ -143,8 +142,8 @@ def _run_slowly(
             prepared = getattr(goals, goal)(site, target)
         if len(_prepared) >= _REMEMBERED:
             _prepared.clear()
-        if not converted and key[0] and _is_constant(options):
-            _prepared[tuple(key)] = prepared
+        if not converted and _is_constant(options):
+            _prepared[tuple(key)] = prepared, kinds
 
     result = prepared(arrays, centre if goal == "moments" else target)
     if view is None:
@@ -153,6 +152,15 @@ def _run_slowly(
         view[...] = target
     deliver(out, view)
     return (result[0], out) if goal == "gradient" else out
+
+
+def _kinds(options: tuple[Any, ...]) -> _Kinds:
+    """What equality does not tell of numeric options: True equals 1, but is no axis."""
+    return tuple(
+        (place, repr(option) if isinstance(option, tuple) else type(option))
+        for place, option in enumerate(options)
+        if not (option is None or isinstance(option, str | bool))
+    )
 
 
 def _is_constant(option: Any) -> bool:

@@ -5,6 +5,7 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,15 +17,10 @@ from .._kernels.frame import TALLY
 from .passes import Output, Pass, Site
 
 Prepared: TypeAlias = Callable[[list[Any], Any], Any]
+# The sums of weighted values and of weights: numbers, or arrays if some axes are kept.
+Totals: TypeAlias = list[Any]
 _LIGHTEST, _HEAVIEST = 1e-290, 1e290
 _PASSED = "fastloss.", "numpy."  # A warning points at the first frame outside these.
-
-
-class Totals(NamedTuple):
-    """Sums of weighted values and of weights: numbers, or arrays if some axes are kept."""
-
-    total: Any
-    weight: Any
 
 
 class Moments(NamedTuple):
@@ -72,7 +68,7 @@ def sample_output(site: Site, out: Array | None = None) -> tuple[Output, Callabl
     problem = site.problem
     elements = problem.class_axis is None
     shape, dtype = problem.result_shape, problem.dtype
-    allocate = site.allocator(dtype) if elements else lambda: np.empty(shape, dtype)
+    allocate = site.allocator(dtype) if elements else partial(np.empty, shape, dtype)
     axes = tuple(range(len(problem.shape))) if problem.keepdims else problem.sample_axes
     model = allocate() if out is None else out
     return Output("terms" if elements else "value", elements, axes, model), allocate
@@ -115,7 +111,7 @@ def totals(site: Site, _: Any, *more: Output, in_place: bool = False) -> Callabl
     problem = site.problem
     if problem.reduced is None:
         whole = Pass(site, problem.formula, more, in_place)
-        return lambda arrays, scale: Totals(*whole.tally(whole.run(arrays, scale))[:2])
+        return lambda arrays, scale: whole.tally(whole.run(arrays, scale))[:2]
 
     # The kernel sums along the reduced axes that form one run, and NumPy along any others.
     summed, every = site.class_axes(more), tuple(range(len(problem.shape)))
@@ -137,7 +133,7 @@ def totals(site: Site, _: Any, *more: Output, in_place: bool = False) -> Callabl
             sums = [
                 p.squeeze(problem.reduced) if finished else p.sum(problem.reduced) for p in parts
             ]
-        return Totals(sums[0], sums[1] if problem.weighing else count)
+        return [sums[0], sums[1] if problem.weighing else count]
 
     return partly
 

@@ -99,4 +99,4 @@ def _weigher(site: Site) -> Callable[[list[Any]], Any]:
     # The main pass names the first invalid sample.
     weighing = replace(problem, formula=problem.weighing, raises=False)
     sums = goals.totals(site._replace(problem=weighing), None)
-    return lambda arrays: goals.checked_weight(sums(arrays, 0.0).weight)
+    return lambda arrays: goals.checked_weight(sums(arrays, 0.0)[1])

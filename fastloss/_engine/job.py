@@ -1,7 +1,7 @@
 """A kernel with its plan: everything about a computation but the addresses of its arrays."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from operator import itemgetter
@@ -47,10 +47,15 @@ class Job:
         shape: tuple[int, ...],
         class_axes: Sequence[int],
         operands: Sequence[Bound],
+        judge: Callable[[list[Array], Array, int], None],
         picked: Sequence[str] = (),
         in_place: bool = False,
     ) -> None:
-        """`in_place` work cannot be started over or replayed, since it destroys its input."""
+        """`in_place` work cannot be started over or replayed, since it destroys its input.
+
+        `judge` gets the arrays, the board and the Status of a run that has something to report.
+        """
+        self._judge = judge
         self._spec = spec = Spec(formula, single, tuple(bound.operand for bound in operands))
         batch = [axis for axis in range(len(shape)) if axis not in class_axes]
         self._batch_shape = [1 if a in class_axes else n for a, n in enumerate(shape)]
@@ -109,10 +114,8 @@ class Job:
             slot[Slot.PREFETCH_DISTANCE], slot[Slot.PREFETCH_STRIDE] = walk.prefetch(place)
         return list(slot.values())
 
-    def run(
-        self, arrays: list[Array], scale: float = 0.0, centre: float = 0.0
-    ) -> tuple[Array, int]:
-        """Return the board and a Status."""
+    def run(self, arrays: list[Array], scale: float = 0.0, centre: float = 0.0) -> Array:
+        """Return the board."""
         precise = self._precise
         if self._shared:  # The segments' sums are written before they are read.
             board = np.empty(self._board_size)
@@ -123,11 +126,13 @@ class Job:
             board[Board.SCALE], board[Board.CENTRE] = scale, centre
         arguments = self._arguments([*arrays, self._plan, board])
         status = self._share(arguments, board) if self._shared else self._kernel(arguments, 0)
-        if status & _NEEDS_PRECISE and not precise:
-            self._kernel = kernel(self._spec, True)
-            self._precise = True
-            return self.run(arrays, scale, centre)
-        return board, status
+        if status:
+            if status & _NEEDS_PRECISE and not precise:
+                self._kernel = kernel(self._spec, True)
+                self._precise = True
+                return self.run(arrays, scale, centre)
+            self._judge(arrays, board, status)
+        return board
 
     def _share(self, arguments: tuple[Array, ...], board: Array) -> int:
         walk, work, counter = self._walk, partial(self._kernel, arguments), board.view(np.int64)

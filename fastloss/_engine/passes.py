@@ -1,7 +1,7 @@
 """One run of a formula over arrays of a fixed layout: bind, allocate, run, and raise."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -64,12 +64,17 @@ class Site(NamedTuple):
 
 
 class Pass:
+    # Takes the site's arrays and then the outputs, a scale and a centre. `tally` reads its result.
+    run: Callable[..., Any]
+    # Gives the sums of TALLY, over all rows.
+    tally: Callable[[Any], list[float]]
+
     def __init__(
         self, site: Site, formula: Formula, outputs: Sequence[Output] = (), in_place: bool = False
     ) -> None:
         self._problem, self._names = problem, names = site.problem, list(site.arrays)
-        self._job = None
         if 0 in problem.shape:
+            self.run, self.tally = lambda *_, **__: None, lambda _: [0.0] * len(TALLY)
             return
         operands = {}
         for name, (argument, axes, per_class, residue) in problem.bindings.items():
@@ -90,24 +95,16 @@ class Pass:
             problem.shape,
             site.class_axes(outputs),
             [operands[name] for name in sorted(operands)],
+            self._judge,
             problem.picked,
             in_place,
         )
+        self.run, self.tally = self._job.run, self._job.tally
 
-    def run(self, arrays: list[Any], scale: float = 0.0, centre: float = 0.0) -> Array | None:
-        """`arrays` are the site's, then the outputs. Returns what `tally` reads."""
-        if self._job is None:
-            return None
-        board, status = self._job.run(arrays, scale, centre)
-        if status:
-            problem = self._problem
-            if status & _INVALID and problem.raises:
-                given = {n: a for n, a in zip(self._names, arrays, strict=False) if a is not None}
-                raise problem.explain(given, self._job.first_invalid(board))
-            if problem.ambiguity and status // _FLAG == problem.ambiguity[0]:
-                raise problem.ambiguity[1]()
-        return board
-
-    def tally(self, board: Array | None) -> list[float]:
-        """The sums of TALLY, over all rows."""
-        return [0.0] * len(TALLY) if self._job is None or board is None else self._job.tally(board)
+    def _judge(self, arrays: list[Array], board: Array, status: int) -> None:
+        problem = self._problem
+        if status & _INVALID and problem.raises:
+            given = {n: a for n, a in zip(self._names, arrays, strict=False) if a is not None}
+            raise problem.explain(given, self._job.first_invalid(board))
+        if problem.ambiguity and status // _FLAG == problem.ambiguity[0]:
+            raise problem.ambiguity[1]()

@@ -23,17 +23,20 @@ class Column(NamedTuple):
         return entries[self.values]
 
 
-def _rows_of(name: str, flat: Column, lengths: Array, present: Array) -> Column:
-    """A column of lists, from their elements and the lengths of those that are not missing."""
-    width = int(lengths[0]) if len(lengths) else 0
-    if (lengths != width).any():
-        raise InputValueError(
-            f"{name} is not a rectangular array: its lists have from {lengths.min()} to "
-            f"{lengths.max()} elements"
-        )
+def _ragged(name: str) -> InputValueError:
+    return InputValueError(f"{name} is not a rectangular array: its lists differ in length")
+
+
+def _rows_of(name: str, flat: Column, longest: int, present: Array | int) -> Column:
+    """A column of lists, from their elements. `present` is a mask, or their number if all are."""
     values = flat.decoded()
-    rows = values.reshape(len(lengths), width, *values.shape[1:])
-    return Column(with_missing(rows, present), whole=flat.whole)
+    count = present if isinstance(present, int) else np.count_nonzero(present)
+    if len(values) != count * longest:
+        raise _ragged(name)
+    rows = values.reshape(count, longest, *values.shape[1:])
+    return Column(
+        rows if isinstance(present, int) else with_missing(rows, present), None, flat.whole
+    )
 
 
 def from_pandas(name: str, series: Any) -> Column:
@@ -70,9 +73,14 @@ def from_arrow(name: str, array: Any) -> Column:
     if isinstance(kind, arrow.BaseExtensionType):
         return from_arrow(name, array.storage)
     if hasattr(array, "value_lengths"):
-        lengths, present = array.value_lengths().drop_null(), array.is_valid()
         flat = from_arrow(name, array.flatten())
-        return _rows_of(name, flat, lengths.to_numpy(), present.to_numpy(zero_copy_only=False))
+        longest = getattr(kind, "list_size", None)
+        if longest is None:
+            longest = int(array.value_lengths().drop_null().to_numpy().max(initial=0))
+        present = (
+            array.is_valid().to_numpy(zero_copy_only=False) if array.null_count else len(array)
+        )
+        return _rows_of(name, flat, longest, present)
     if kinds.is_dictionary(kind) or kinds.is_string(kind) or kinds.is_large_string(kind):
         coded = array.dictionary_encode()
         codes = coded.indices.cast("int64").fill_null(-1).to_numpy()
@@ -86,11 +94,17 @@ def from_arrow(name: str, array: Any) -> Column:
 def from_polars(name: str, series: Any) -> Column:
     polars, kind = sys.modules["polars"], series.dtype
     if kind in (polars.List, polars.Array):
-        kept = series.drop_nulls()
-        lists = kept.list if kind == polars.List else kept.arr
-        present, lengths = series.is_not_null().to_numpy(), lists.len().to_numpy()
-        flat = lists.explode() if lengths.any() else polars.Series([], dtype=kind.inner)
-        return _rows_of(name, from_polars(name, flat), lengths, present)
+        kept, present = series, len(series)
+        if series.has_nulls():
+            kept, present = series.drop_nulls(), series.is_not_null().to_numpy()
+        if kind == polars.List:
+            try:
+                kept = kept.list.to_array(len(kept[0]) if len(kept) else 0)
+            except polars.exceptions.ComputeError:
+                raise _ragged(name) from None
+        width = kept.dtype.size
+        flat = kept.arr.explode()
+        return _rows_of(name, from_polars(name, flat), width, present)
     if kind in (polars.String, polars.Categorical, polars.Enum):
         distinct = series.drop_nulls().unique().to_list()
         codes = series.cast(polars.String).cast(polars.Enum(distinct)).to_physical()

@@ -67,7 +67,7 @@ def _stacked(name: str, items: Sequence[Any], logits: bool) -> Any:
 def view(name: str, value: Any, logits: bool = False) -> Array:
     """An array of any dtype."""
     if tensors.is_tensor(value):
-        if tensors.is_masked(value):
+        if hasattr(value, "get_mask"):
             whole = not value.dtype.is_floating_point
             raise _masked(name, whole, logits, ".to_tensor(%s)", "{}.get_mask()")
         return tensors.view(name, value)
@@ -133,8 +133,9 @@ def _not_numbers(name: str, array: Array) -> InputTypeError:
 
 def as_array(name: str, value: Any, logits: bool = False) -> Array:
     """An array that kernels can read."""
-    plain = type(value) is np.ndarray and value.dtype != object
-    array = value if plain else view(name, value, logits)
+    if type(value) is np.ndarray and storage_of(value.dtype):
+        return value
+    array = view(name, value, logits)
     dtype = array.dtype
     if storage_of(dtype):
         return array

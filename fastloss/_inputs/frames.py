@@ -74,8 +74,12 @@ def _column(column: Column, library: str) -> Held:
     return Held(column.values, {}, library, vocabulary=column.vocabulary, whole=column.whole)
 
 
+def _is_tally(titles: Names) -> bool:
+    return len(titles) == 2 and titles[1] in _COUNTS
+
+
 def _table(name: str, titles: Names, columns: Sequence[Column], library: str) -> Held:
-    if len(columns) == 2 and titles[1] in _COUNTS:
+    if _is_tally(titles):
         code = f"dict(zip({{}}[{titles[0]!r}], {{}}[{titles[1]!r}]))"
         raise InputValueError(
             f"{name} is a table of values beside their {titles[1]}, not rows of two numbers",
@@ -114,10 +118,15 @@ def _pandas(name: str, value: Any) -> Held:
 
 
 def _pandas_frame(name: str, frame: Any) -> Held:
-    titles, dtypes = _index(frame.columns), set(frame.dtypes.array)
-    plain = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
-    if plain and dtypes and not (len(titles) == 2 and titles[1] in _COUNTS):
-        return Held(frame.to_numpy(np.result_type(*dtypes)), {1: titles}, "pandas")
+    titles = _index(frame.columns)
+    if len(titles) and not _is_tally(titles):
+        dtypes = set(frame.dtypes.values)
+        plain = {getattr(dtype, "numpy_dtype", dtype) for dtype in dtypes}
+        # Nullable integers keep their type only if none is missing, so they go column by column.
+        kinds = "biuf" if all(isinstance(dtype, np.dtype) for dtype in dtypes) else "f"
+        if all(isinstance(dtype, np.dtype) and dtype.kind in kinds for dtype in plain):
+            missing = {"na_value": np.nan} if kinds == "f" else {}
+            return Held(frame.to_numpy(np.result_type(*plain), **missing), {1: titles}, "pandas")
     return _table(name, titles, [from_pandas(name, c) for _, c in frame.items()], "pandas")
 
 
@@ -132,10 +141,10 @@ def _polars(name: str, value: Any) -> Held:
     if not isinstance(value, polars.DataFrame):
         return Held(view(name, value))
     titles: Names = value.columns
-    if titles == [f"column_{number}" for number in range(len(titles))]:
+    if all(title == f"column_{number}" for number, title in enumerate(titles)):
         titles = range(len(titles))
-    floats = set(value.dtypes) in ({polars.Float32()}, {polars.Float64()})
-    if floats and not (len(titles) == 2 and titles[1] in _COUNTS):
+    kinds = set(map(type, value.dtypes))
+    if kinds in ({polars.Float32}, {polars.Float64}) and not _is_tally(titles):
         return Held(value.to_numpy(), {1: titles}, "polars")
     return _table(name, titles, [from_polars(name, c) for c in value.get_columns()], "polars")
 

@@ -12,14 +12,10 @@ def is_tensor(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
-def is_masked(tensor: Any) -> bool:
-    return sys.modules["torch"].masked.is_masked_tensor(tensor)
-
-
 def _unreadable(tensor: Any) -> tuple[str, str, str] | None:
     """What it is, with the purpose and the code of a conversion."""
     torch = sys.modules["torch"]
-    if tensor.device.type != "cpu":
+    if not tensor.is_cpu:
         return f"on the device {tensor.device}", "to copy it to main memory", "{}.cpu()"
     if tensor.is_nested:
         return "a nested tensor", "to lay its parts end to end", "torch.cat({}.unbind())"
