@@ -17,7 +17,7 @@ from .pointwise import binary_cross_entropy, l1_loss, l2_loss
 code_digest()  # Now, while the files still hold the code that was imported.
 del code_digest
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Accumulator",
     "Logits",

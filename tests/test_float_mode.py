@@ -121,7 +121,8 @@ libm.fesetenv(words)
 import fastloss as fl
 print(fl.kl_divergence(p, q), fl.entropy(tiny, normalize=True, base=2))
 """
-    found = processes.finish(processes.start("-c", code, NUMBA_CACHE_DIR=tmp_path))
+    quiet = "-Wignore:The value of the smallest subnormal"  # Older NumPy, when Numba is imported.
+    found = processes.finish(processes.start(quiet, "-c", code, NUMBA_CACHE_DIR=tmp_path))
     assert list(map(float, found.split())) == pytest.approx([KL, 1])
 
 
