@@ -53,7 +53,7 @@ def _compute_in_full(
 ) -> Any:
     if classes is None and not any(map(dispatch.has_names, arguments)):
         return _by_position(loss, arguments, options, out, goal, centre)
-    call = AlignedCall(loss, arguments, options, classes)
+    call = AlignedCall(loss, arguments, options, classes, goal == "moments")
     moved = goal == "gradient" and call.variable.moved
     try:
         direct = None if moved else out

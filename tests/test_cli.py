@@ -236,7 +236,7 @@ def test_a_large_file_streams(tmp_path):
 
 def test_probabilities_are_not_read_as_logits(files, run):
     p = special.softmax(files["z"], -1).astype("f2")
-    p[0, :5] = 0  # Padding.
+    p[0, :5], p[1, 0] = 0, -100  # Padding.
     np.save("p", p)
     np.save("few", np.eye(2))
     np.save("positive", abs(files["z"]))

@@ -86,6 +86,7 @@ HALF_MASKED = np.ma.array([1.0, 1, 5], mask=[0, 0, 1])
 ONE_HOT, FRAME = np.array([0.0, 1, 0]), pd.DataFrame(Q, columns=list("abc"))
 AS_FLOATS = "convert: to read them as floats, and missing values as NaN"
 NO_MASS = "convert: if the masked entries are classes without mass, or stand for 0"
+UNION = "convert: if they really share none"
 CASES = [
     # Labels.
     case(CE, {"p": [1, 2, 3], "q": Q}, {"classes": RIGHT}),
@@ -97,6 +98,35 @@ CASES = [
     case(CE, {"p": [0, 1, 2, -1], "q": Q[[0, 1, 2, 2]]}, {"ignore": [*RIGHT, 0]}),
     case(CE, {"p": [1, -100, 3], "q": Q, "ignore_index": -100}, {"classes": RIGHT * [1, 0, 1]}),
     case(CE, {"p": [1, -100, 3], "q": Q, "classes": [1, 2, 3]}, {"ignore": RIGHT * [1, 0, 1]}),
+    case(
+        CE,
+        {"p": [0, 1, -1], "q": Q},
+        {"classes": -log([0.2, 0.1, 0.2]), "ignore": RIGHT * [1, 1, 0]},
+    ),
+    case(CE, {"p": np.ma.masked_equal([0, -1, 2], -1), "q": Q}, {"skip masked": RIGHT * BITS}),
+    case(CE, {"p": BITS[:, None], "q": CHANCES}, {"binary": binary(BITS, CHANCES)}),
+    case(
+        CE,
+        {"p": xr.DataArray([0, 1, 1], dims="s"), "q": L(xr.DataArray(log(TWO.T), dims=("c", "s")))},
+        {
+            "axis": -log(TWO[range(3), [0, 1, 1]]),
+            "normalize": -log(softmax(log(TWO.T)))[:, 1:].mean(1),
+        },
+    ),
+    case(
+        CE,
+        {"p": [[0, 1], [2, 0]], "q": (Q[[0, 2]], Q[[1, 0]])},
+        {"batch first": RIGHT[[[0, 1], [2, 0]]], "as given": -log([[0.7, 0.2], [0.1, 0.7]])},
+    ),
+    case(CE, {"p": [[0, 1]], "q": Q[:2, None]}, {"swap rows": RIGHT[None, :2]}),
+    case(CE, {"p": pd.get_dummies([1, 2, 3]), "q": pd.DataFrame(Q)}, {"by position": RIGHT}),
+    case(
+        KL,
+        {"p": pd.Series([1, 1, 0]).value_counts(), "q": [1, 2]},
+        {"convert: if they are its column numbers": 0},
+    ),
+    case(JS, {"p": pd.Series([0, 0, 1]).value_counts(), "q": {2: 2, 3: 1}}, {UNION: log(2)}),
+    case(fl.entropy, {"p": np.ma.masked_equal([1, 1, 5], 5)}, {NO_MASS: log(2)}),
     case(CE, {"p": list("cab"), "q": Q}, {"classes": RIGHT}, classes=list("cab")),
     case(CE, {"p": pd.Categorical(list("cab")), "q": Q}, {"classes": RIGHT}, classes=list("cab")),
     case(
@@ -282,7 +312,7 @@ CASES = [
     case(
         JS,
         {"p": pd.Series(A, range(100, 150)), "q": pd.Series(B, range(200, 250)), "normalize": True},
-        {"histogram": binned(A, B), "by position": jensenshannon(A, B) ** 2},
+        {"histogram": binned(A, B), "by position": jensenshannon(A, B) ** 2, UNION: log(2)},
     ),
     case(
         fl.entropy,
@@ -341,6 +371,7 @@ def test_tensors(monkeypatch):
     p = torch.tensor([[0.5, 0.5, 0], [0.25, 0.25, 0.5]])
     for given, cure in (
         (p.to_sparse(), "for a dense tensor"),
+        (torch.nested.nested_tensor([p[0, :2], p[1]]), "for rows that end in classes without mass"),
         (p.to_sparse_csr(), "for a dense tensor"),
         (torch.quantize_per_tensor(p, 0.25, 0, torch.qint8), "for its values"),
         (torch.nested.nested_tensor([p[:1], p[1:]]), "to lay its parts end to end"),
@@ -351,6 +382,8 @@ def test_tensors(monkeypatch):
         (torch.masked.masked_tensor(p + 9 * (p == 0), p > 0), NO_MASS.removeprefix("convert: ")),
     ):
         check(fl.entropy, {"p": given}, {f"convert: {cure}": H(p.numpy())})
+    steps = {"p": [[0, 2]], "q": tuple(p.bfloat16()[:, None])}
+    check(CE, steps, {"batch first": [[log(2)] * 2]})
     masked = torch.masked.masked_tensor(p, p > 0)
     check(fl.l1_loss, {"target": masked, "prediction": 0, **MEAN}, {"skip masked": 0.4})
 

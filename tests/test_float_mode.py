@@ -70,6 +70,7 @@ def calls():
         lambda: fl.structural_risk(fl.l1_loss, z[0], z[1], z, l1=0.1),
         lambda: fl.continuous_kl([1, 2, 3], [3, 2, 1], grid),
         lambda: (fl.entr(tiny), fl.xlogy(P, tiny), fl.rel_entr(P, tiny)),
+        lambda: (fl.xlogy(np.ones(2), tiny), fl.rel_entr(tiny, np.ones(2))),
         lambda: list(fl.compare(far, L([[0.0, 1]] * 2), [0, 0]).summary(worst=0.0).values()),
         accumulated,
         lambda: computed(fl.value_and_grad(fl.cross_entropy, labels, L(lazy), reduction="mean")),

@@ -44,6 +44,8 @@ HOLDERS = {
     "arrays in polars": pl.Series,
     "a frame of one such column": lambda a: pl.DataFrame({"logits": a}),
     "a Series of arrays": lambda a: pd.Series(list(a)),
+    "a Series of tuples": lambda a: pd.Series(list(map(tuple, a))),
+    "Arrow's struct": lambda a: pa.StructArray.from_arrays(list(a.T), list("abcd")),
     "its values": lambda a: pd.Series(list(a)).to_numpy(),
 }
 holders = pytest.mark.parametrize("hold", HOLDERS.values(), ids=HOLDERS)
@@ -100,6 +102,7 @@ def test_a_missing_vector_is_nan_and_unequal_ones_raise(hold):
     assert_allclose(
         fl.entropy(hold([[0.5, 0.5], None, [1.0, 0]]), errors="nan", base=2), [1, np.nan, 0]
     )
+    assert_allclose(fl.entropy(hold([[3, 3], None]), errors="nan", base=2), [1, np.nan])
     with pytest.raises(ValueError, match="not a rectangular array"):
         fl.entropy(hold([[0.5, 0.5], [1.0], [0.2, 0.3, 0.5]]))
 

@@ -112,6 +112,9 @@ def test_names_of_samples():
     assert fl.cross_entropy(pd.Series(range(3))[shuffled.index], shuffled, **MEAN) == approx(LOSS)
     for call in (
         lambda: fl.l2_loss(s, s[::-1], **MEAN),
+        lambda: fl.l2_loss(s, s.set_axis(pd.CategoricalIndex(range(3)))[::-1]),
+        lambda: fl.l2_loss(s, s.set_axis(pd.Index([0, 1, 2], object))[::-1]),
+        lambda: fl.l2_loss(0, pd.DataFrame(Q[:, :2]), sample_weight=s[::-1]),
         lambda: fl.l2_loss(s[1:], s.set_axis([5, 6, 7])[1:]),
         lambda: fl.l1_loss(s, s, sample_weight=s.sort_values(ascending=False)),
         lambda: fl.binary_cross_entropy(s / 3, L(s[::-1])),
@@ -249,3 +252,64 @@ def test_no_input_is_changed():
     fl.value_and_grad(fl.cross_entropy, p, q)
     assert_array_equal(p, Q)
     assert list(p.columns) == PETS[::-1]
+
+
+def test_classes_name_the_columns_of_a_plain_q_for_a_frame_too():
+    reference = pd.DataFrame(Q, columns=PETS).iloc[:, [2, 0, 1]]
+    for p in reference, pd.DataFrame(Q), pd.DataFrame(Q, columns=list("xyz")):
+        report = fl.compare(p, Q, PETS, classes=xr.DataArray(PETS))
+        assert (report.kl.max(), report.loss_p.mean()) == (0, approx(LOSS))
+
+
+def test_the_dummies_of_one_class_are_no_labels():
+    for name, classes in (2, None), (2, [0, 1, 2]), ("ant", PETS):
+        assert_allclose(
+            fl.cross_entropy(pd.get_dummies([name] * 3), Q, classes=classes), -np.log(Q[:, 2])
+        )
+    for name in "dog", "count":
+        labels, q = pd.DataFrame({name: [0, 1, 2]}), pd.DataFrame(Q, columns=PETS)
+        assert fl.cross_entropy(labels, q, **MEAN) == approx(LOSS)
+        assert fl.cross_entropy(labels[name], q, **MEAN) == approx(LOSS)
+
+
+def test_batches_cannot_read_labels_in_two_ways():
+    from_1, tens = (pd.DataFrame(Q, columns=names) for names in ([1, 2, 3], [10, 20, 30]))
+    with pytest.raises(ValueError, match="numbers of columns or their names"):
+        fl.Accumulator(fl.cross_entropy).update([0, 1, 2], from_1)
+    assert fl.Accumulator(fl.cross_entropy).update([1, 2, 3], from_1).mean == approx(LOSS)
+    assert fl.Accumulator(fl.cross_entropy).update([0, 1, 2], tens).mean == approx(LOSS)
+    assert fl.cross_entropy(da.arange(3, chunks=1), tens, **MEAN).compute() == approx(LOSS)
+
+
+def test_default_names_that_were_reordered():
+    x, frame = xr.DataArray(Q), pl.DataFrame(Q)
+    assert not fl.l1_loss(x, x.T).any()
+    assert not fl.kl_divergence(frame, frame.select(frame.columns[::-1])).any()
+
+
+def test_tables_of_counts_are_no_distributions():
+    keys = {"k": [1, 1, 2]}
+    for table in (
+        pd.DataFrame(keys).groupby("k", as_index=False).size(),
+        pl.DataFrame(keys).group_by("k").len(),
+        pa.array(keys["k"]).value_counts(),
+    ):
+        with pytest.raises(ValueError, match="a table of values"):
+            fl.entropy(table)
+        assert fl.l1_loss(table, 0, reduction="sum") == 6
+
+
+def test_single_columns_pair_whatever_their_names():
+    table = pd.DataFrame({"y": [1, 2], "prediction": [2, 4]})
+    assert fl.l1_loss(table[["y"]], table[["prediction"]], **MEAN) == 1.5
+
+
+def test_dates_and_missing_values_as_labels():
+    days = pd.date_range("2020", periods=3, unit="ns")
+    for labels, classes in (days.values, days), (days, days.values), (list(days), days):
+        assert fl.cross_entropy(labels, Q, classes=classes, **MEAN) == approx(LOSS)
+    with pytest.raises(ValueError, match=r"p\[0\] is <NA>"):
+        fl.cross_entropy([pd.NA, "cat", "ant"], Q, classes=PETS)
+    for scalars in [pd.NA, 1.0], list(pa.array([0, 1])):
+        with pytest.raises(TypeError, match="must hold real numbers"):
+            fl.l1_loss(scalars, 0)

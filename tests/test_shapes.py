@@ -35,6 +35,11 @@ Z = np.array([-2, 1, 0.5])
         (lambda: fl.kl_divergence(np.ones((2, 1, 4)), 1 * np.ones((1, 4)), axis=1), "length 1"),
         (lambda: fl.cross_entropy([1, 0, 1], L(Z), **MEAN), "0 or 1 throughout"),
         (lambda: fl.cross_entropy([[1, 1, 0]], L([[2.0, 0, -1]])), "0 or 1 throughout"),
+        (lambda: fl.cross_entropy([[[1, 1, 0]]], L([[2.0, 0, -1]])), "0 or 1 throughout"),
+        (
+            lambda: fl.perplexity([["a"] * 2] * 2, L((Q[:2], Q[1:])), classes=list("abc")),
+            "steps or",
+        ),
         (lambda: fl.perplexity(np.tri(3, k=-1) > 0, Q, errors="nan"), "0 or 1 throughout"),
         (lambda: fl.value_and_grad(fl.cross_entropy, Q > 0.15, Q), "0 or 1 throughout"),
         (lambda: fl.Accumulator(fl.perplexity).update(Q > 0.15, Q), "0 or 1 throughout"),

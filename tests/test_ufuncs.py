@@ -81,3 +81,18 @@ def test_reduce_and_accumulate(rng):
 def test_a_ufunc_crosses_to_a_process_that_has_not_built_it():
     code = f"import pickle; print(pickle.loads({pickle.dumps(fl.xlogy)!r})(0, 0))"
     assert processes.run(code) == "0.0"
+
+
+@pytest.mark.parametrize("name", ["rel_entr", "xlogy"])
+def test_mixed_precision_loses_no_digits(name, rng):
+    ufunc, theirs = getattr(fl, name), getattr(special, name)
+    wide = rng.random(3000) + 2
+    narrow = rng.random(6000, np.float32)[::2]
+    for other in narrow, narrow[0], 0.1, 2**24 + 1, np.arange(1, 3001, dtype="i2"):
+        for pair in (wide, other), (other, wide):
+            expected = theirs(*(np.asarray(x, float) for x in pair))
+            assert_allclose(ufunc(*pair), expected, 1e-13, 1e-15, strict=True)
+    assert ufunc(narrow, 0.1).dtype == np.float32
+    assert_allclose(
+        ufunc(narrow, 0.1, dtype=float), theirs(narrow.astype(float), 0.1), 1e-13, 1e-15
+    )

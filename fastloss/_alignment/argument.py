@@ -8,7 +8,7 @@ import numpy as np
 
 from .._inputs.arrays import Array
 from .._inputs.containers import as_array, is_lazy
-from .._inputs.frames import hold
+from .._inputs.frames import hold, is_named
 from .._inputs.logits import Logits
 from .._inputs.names import Names
 
@@ -56,6 +56,8 @@ class Argument:
         self.name, self.temperature = name, None
         if isinstance(value, Logits):
             value, self.temperature = value.values, value.temperature
+        # The engine must see that it was a tuple, unless it is rearranged.
+        self._tuple = value if type(value) is tuple and not is_named(value) else None
         self.held = hold(name, value, self.temperature is not None)
         self.placement, self.moved = Placement(list(range(self.ndim))), False
 
@@ -79,7 +81,7 @@ class Argument:
         return Spelling("{0}[" + dim + "].values", "{0}.sel" + by_dim, "{0}.assign_coords" + by_dim)
 
     def replace(self, values: Any) -> None:
-        self.held.values, self.held.vocabulary = values, None
+        self.held.values, self.held.vocabulary, self._tuple = values, None, None
 
     def move_axes(self, axes: Sequence[int], ndim: int) -> None:
         """Put each axis at its place among `ndim`. The others get length 1."""
@@ -107,5 +109,5 @@ class Argument:
         self.placement.class_axis, self.placement.places, self.moved = axis, places, True
 
     def plain(self) -> Any:
-        values = self.held.decoded()
+        values = self.held.decoded() if self._tuple is None or self.moved else self._tuple
         return values if self.temperature is None else Logits(values, self.temperature)

@@ -15,9 +15,9 @@ from .._inputs.errors import InputValueError, InvalidValueError
 from .._inputs.frames import Held
 from .._inputs.options import axis_number, label
 from .argument import Argument, Placement
-from .classes import match_classes, name_columns, weights_by_class
+from .classes import match_classes, name_columns, refuse_table_of_counts, weights_by_class
 from .dimensions import match_dimensions
-from .labels import IGNORED, column_numbers
+from .labels import IGNORED, column_numbers, runs_along_classes
 from .samples import Along, check_samples
 
 
@@ -39,8 +39,15 @@ class Translator:
 
 class AlignedCall:
     def __init__(
-        self, loss: Loss, arguments: Sequence[Any], options: tuple[Any, ...], classes: Any
+        self,
+        loss: Loss,
+        arguments: Sequence[Any],
+        options: tuple[Any, ...],
+        classes: Any,
+        batch: bool,
     ) -> None:
+        """A `batch` is one of several, whose labels must all be read in one way."""
+        self._batch = batch
         self._loss, self._options = loss, dict(zip(loss.options, options, strict=True))
         named = zip(loss.arguments, arguments, strict=True)
         self._given = given = {
@@ -51,7 +58,7 @@ class AlignedCall:
         self.translate = Translator({name: a.placement for name, a in given.items()})
         self._labels: Held | None = None  # As the caller wrote them, if they were encoded.
         if "axis" in self._options:
-            self._options["axis"] = match_dimensions(loss, given, self._options["axis"])
+            self._options["axis"] = match_dimensions(loss, given, self._options)
         if loss.sides:
             self._match_rows(classes)
         else:
@@ -82,7 +89,9 @@ class AlignedCall:
         ndim = max(given[name].ndim for name in loss.sides)
         if not ndim:
             return
-        axis, labels = axis_number(self._options["axis"], ndim), self._find_labels()
+        for name in loss.sides:
+            refuse_table_of_counts(given[name])
+        axis, labels = axis_number(self._options["axis"], ndim), self._find_labels(classes)
         sides = [(given[n], axis - ndim + given[n].ndim) for n in loss.sides if n != labels]
         if any(own < 0 for _, own in sides):  # The engine says what is wrong with these shapes.
             return
@@ -98,34 +107,20 @@ class AlignedCall:
             for argument, _ in sides:
                 self._keep_counts(argument)
 
-    def _find_labels(self) -> str | None:
+    def _find_labels(self, classes: Any) -> str | None:
         name = self._loss.labels
         if name != "p":
             return name if name in self._given else None
         p, q = self._given["p"], self._given["q"]
         if p.temperature is not None or not are_labels(p.shape, q.shape, self._options["axis"]):
             return None
-        # By its shape it holds labels, but its names may say that it runs along the classes.
         axis = axis_number(self._options["axis"], q.ndim)
-        own, theirs = p.names(axis - q.ndim + p.ndim), q.names(axis)
-        if p.held.tallied and axis == q.ndim - 1:
-            along_classes = True
-        elif own is None or theirs is None or isinstance(own, range) or len(own) > len(theirs):
-            along_classes = False
-        elif p.ndim == q.ndim:
-            along_classes = (
-                p.ndim == 1 or names.positions(own).keys() <= names.positions(theirs).keys()
-            )
-        else:
-            keys, samples = names.positions(own).keys(), q.names(axis - 1)
-            along_classes = (
-                keys <= names.positions(theirs).keys()
-                and all(isinstance(key, str) for key in keys)
-                and not (samples is not None and names.are_equal(own, samples))
-            )
-        if along_classes:
-            p.move_axes(range(q.ndim - p.ndim, q.ndim), q.ndim)
-        return None if along_classes else "p"
+        theirs = q.names(axis) if classes is None else name_columns(classes, (q, axis))
+        if not runs_along_classes(p, q, axis, theirs):
+            return "p"
+        p.move_axes(range(q.ndim - p.ndim, q.ndim), q.ndim)
+        q.held.names.setdefault(axis, range(q.shape[axis]))
+        return None
 
     def _check_samples(self, spans: dict[str, list[int]], class_axis: int | None = None) -> None:
         """`spans` has the axes that each argument lines up with, at their ends."""
@@ -134,18 +129,26 @@ class AlignedCall:
         for name, argument in self._given.items():
             axes = spans.get(name, [])
             flat = name == "sample_weight" and argument.ndim == 1 < len(axes)
-            if flat and argument.shape[0] == lead.shape[axes[0]]:  # The engine asks which axis.
-                continue
-            for own in argument.held.names if argument.ndim <= len(axes) else ():
-                by_axis[axes[own - argument.ndim]].append((argument, own))
+            if flat and argument.shape[0] == lead.shape[axes[0]] > 1:
+                # The engine asks which axis is meant, and its cure for the first drops the names.
+                own, last = argument.names(0), lead.names(axes[-1])
+                as_last = own is not None and last is not None and names.are_equal(own, last)
+                axes = axes if as_last else axes[:1]
+            for place in argument.held.names if argument.ndim <= len(axes) else ():
+                if not (place == 1 and argument.shape[1:] == (1,)):  # One column pairs in one way.
+                    by_axis[axes[place - argument.ndim]].append((argument, place))
         for axis in by_axis.keys() - {class_axis}:
             check_samples(by_axis[axis])
 
     def _match_classes(self, sides: list[Along], labels: Argument | None, stated: Any) -> None:
-        q, axis = sides[-1]
+        (p, p_axis), (q, axis) = sides[0], sides[-1]
+        count = q.shape[axis]
         if stated is not None:
-            stated = name_columns(stated, sides[-1])
-            if labels is None and (q.names(axis) is None or names.is_default(q.names(axis))):
+            stated, theirs = name_columns(stated, sides[-1]), p.names(p_axis)
+            unnamed = q.names(axis) is None or names.is_default(q.names(axis))
+            # Beside labels, `classes` is there for those, and need not be what p calls its columns.
+            related = not names.is_unnamed(theirs) and names.overlap(theirs, stated)
+            if unnamed and (related or not labels):
                 q.held.names[axis] = stated
         classes, contested = match_classes(sides)
         numbers = range(q.shape[axis])
@@ -157,7 +160,7 @@ class AlignedCall:
             if contested is not None and stated is None:
                 raise InputValueError(
                     "p and q order their classes differently, and the labels are column numbers",
-                    [cures.column_numbers(q.shape[axis])],
+                    [cures.column_numbers(count)],
                 )
         if weights := self._given.get("class_weight"):
             if weights.ndim == 1 and not names.is_unnamed(weights.names(0)):
@@ -176,7 +179,7 @@ class AlignedCall:
         ignored = self._options["ignore_index"]
         if not (ignored is None or isinstance(ignored, str)):
             ignored = int(label("ignore_index", ignored))
-        encoded = column_numbers(labels.held, classes, ignored, stated)
+        encoded = column_numbers(labels.held, classes, ignored, stated, self._batch)
         if encoded is None:
             return False
         self._labels = replace(labels.held)
@@ -190,6 +193,6 @@ class AlignedCall:
         values = side.held.values
         if not (side.held.whole and side.temperature is None and values.dtype.kind == "f"):
             return
-        if not ((values < 0) | (values >= 2.0**63)).any():
+        if not ((values < 0) | (values >= 2.0**63) | (values > np.floor(values))).any():
             side.replace(np.nan_to_num(values, nan=-1).astype(np.int64))
             self.translate.complaints[side.name] = "is nan: its count is missing"

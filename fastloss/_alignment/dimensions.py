@@ -1,6 +1,6 @@
 """Match xarray's dimensions by name."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .._engine.problem import Loss
@@ -10,9 +10,17 @@ from .._inputs.options import axis_number
 from .argument import Argument
 
 
-def _has_own_dims(argument: Argument) -> bool:
-    dims = argument.held.dims
-    return bool(dims) and dims != tuple(f"dim_{axis}" for axis in range(argument.ndim))
+def _with_own_dims(arguments: Iterable[Argument]) -> list[Argument]:
+    """The default dim_0, dim_1, … only number the axes, unless another has them transposed."""
+    found = {
+        a.name: (a, a.held.dims) for a in arguments if a.held.dims and a.name != "class_weight"
+    }
+    return [
+        argument
+        for argument, dims in found.values()
+        if dims != tuple(f"dim_{axis}" for axis in range(len(dims)))
+        or any(other != dims and set(other) == set(dims) for _, other in found.values())
+    ]
 
 
 def _numbered(axis: Any, dims: tuple[Any, ...]) -> Any:
@@ -23,9 +31,9 @@ def _numbered(axis: Any, dims: tuple[Any, ...]) -> Any:
     return dims.index(axis) if isinstance(axis, str) else axis
 
 
-def match_dimensions(loss: Loss, given: Mapping[str, Argument], axis: Any) -> Any:
+def match_dimensions(loss: Loss, given: Mapping[str, Argument], options: Mapping[str, Any]) -> Any:
     """Give all the order of the first with the most dimensions. Returns `axis` in numbers."""
-    named = [a for a in given.values() if _has_own_dims(a) and a.name != "class_weight"]
+    named, axis = _with_own_dims(given.values()), options["axis"]
     if not named:
         return axis
     lead = max(named, key=lambda a: a.ndim)
@@ -47,6 +55,14 @@ def match_dimensions(loss: Loss, given: Mapping[str, Argument], axis: Any) -> An
             raise InputValueError(
                 f"{name} has the dimensions {own}, but {lead.name} has {dims}",
                 [cures.by_position(name, code)] * (len(foreign) == len(spare)),
+            )
+        lacking = [dim for dim in dims if dim not in own]
+        whole = name == loss.labels and argument.held.values.dtype.kind != "f"
+        if whole and not per_row and len(lacking) == 1 and options["normalize"] is None:
+            raise InputValueError(
+                f"{name} could hold labels, with the classes along {lacking[0]!r}, or counts along "
+                f"{dims[axis_number(axis, len(dims))]!r}",
+                [cures.other_axis(lacking[0]), cures.normalize("counts")][: 1 + (name == "p")],
             )
         if name != "x" or len(own) > 1:
             argument.move_axes([order.index(dim) for dim in own], len(order))

@@ -1,4 +1,4 @@
-"""Turn labels into column numbers."""
+"""Tell labels from a distribution by their names, and turn them into column numbers."""
 
 import numbers
 from collections.abc import Mapping
@@ -12,9 +12,26 @@ from .._inputs.arrays import Array, as_float64
 from .._inputs.containers import is_lazy
 from .._inputs.errors import InputValueError
 from .._inputs.frames import Held
+from .argument import Argument
 
 IGNORED, UNKNOWN = -1, -2  # The kernel refuses the second, unless its row weighs 0.
 _DENSE = 2**16
+
+
+def runs_along_classes(p: Argument, q: Argument, axis: int, classes: names.Names | None) -> bool:
+    """Whether p, which has the shape of labels for q, is a distribution by its names."""
+    own = p.names(axis - q.ndim + p.ndim)
+    if own is None or isinstance(own, range) or len(own) > q.shape[axis]:
+        return False
+    keys = names.positions(own).keys()
+    known = keys <= names.positions(range(q.shape[axis]) if classes is None else classes).keys()
+    if p.ndim == q.ndim:  # The counts of one value, or the dummies of a batch with one class.
+        return classes is not None if p.ndim == 1 else known and bool((p.held.decoded() == 1).all())
+    samples = q.names(axis - 1)
+    as_samples = samples is not None and names.are_equal(own, samples)
+    if p.held.tallied:  # Its names are those of q's samples only by chance, if those are default.
+        return (classes is not None or known) and not (as_samples and not names.is_unnamed(samples))
+    return known and not as_samples and all(isinstance(key, str) for key in keys)
 
 
 def _factorize(held: Held) -> tuple[Array, dict[int, Any]]:
@@ -38,7 +55,7 @@ def _factorize(held: Held) -> tuple[Array, dict[int, Any]]:
         return codes, {code: code + int(low) for code in used}
     values = as_float64(values) if values.dtype.kind == "V" else values
     ordered = np.unique(values)
-    return np.searchsorted(ordered, values), dict(enumerate(map(names.key, ordered.tolist())))
+    return np.searchsorted(ordered, values), dict(enumerate(map(names.key, names.listed(ordered))))
 
 
 def _encode(codes: Array, labels: Mapping[int, Any], columns: Mapping[Any, int]) -> Array:
@@ -51,7 +68,7 @@ def _encode_block(columns: Mapping[Any, int], block: Array) -> Array:
     return _encode(*_factorize(Held(block)), columns)
 
 
-def _are_names(labels: set[Any], columns: Mapping[Any, int]) -> bool:
+def _are_names(labels: set[Any], columns: Mapping[Any, int], batch: bool) -> bool:
     """Whether labels are the names of a frame's columns, or else their numbers."""
     numbered: set[Any] = {label for label in labels if isinstance(label, numbers.Real)}
     if labels - numbered - {None}:
@@ -59,16 +76,21 @@ def _are_names(labels: set[Any], columns: Mapping[Any, int]) -> bool:
     only_numbers = {n for n in numbered - columns.keys() if 0 <= n < len(columns)}
     if not only_numbers:
         return not labels.isdisjoint(columns)
-    if 0 in only_numbers or labels.isdisjoint(columns):
+    if columns.keys().isdisjoint(range(len(columns))) and labels.isdisjoint(columns):
+        return False
+    # Another batch might lack the labels that show how this one is meant.
+    if not batch and (0 in only_numbers or labels.isdisjoint(columns)):
         return False
     raise InputValueError(
-        f"some labels are among the column names {names.show(list(columns))}, but "
-        f"{min(only_numbers)} is not",
+        f"the labels could be numbers of columns or their names, {names.show(list(columns))}, but "
+        f"{min(only_numbers)} is not a name",
         [cures.column_numbers(len(columns))],
     )
 
 
-def column_numbers(held: Held, classes: names.Names, ignored: Any, stated: bool) -> Any:
+def column_numbers(
+    held: Held, classes: names.Names, ignored: Any, stated: bool, batch: bool
+) -> Any:
     """Each label's column, or None if they are numbers of columns. Users `stated` the classes."""
     numeric = held.vocabulary is None and _kind(held.values) in "biufV"
     if numeric and names.is_default(classes):
@@ -80,10 +102,12 @@ def column_numbers(held: Held, classes: names.Names, ignored: Any, stated: bool)
         raise ValueError(f"the columns name a class twice, among {names.show(classes)}")
     table = columns | ({} if ignored is None else {ignored: IGNORED})
     if is_lazy(held.values):
+        if numeric and not stated and columns.keys().isdisjoint(range(len(columns))):
+            table = names.positions(range(len(columns))) | table  # No label can be both.
         meta = np.empty((0,) * held.values.ndim, np.int32)
         return held.values.map_blocks(partial(_encode_block, table), meta=meta)
     codes, labels = _factorize(held)
-    if not (stated or _are_names(set(labels.values()) - {ignored}, columns)):
+    if not (stated or _are_names(set(labels.values()) - {ignored}, columns, batch)):
         return None
     return _encode(codes, labels, table)
 

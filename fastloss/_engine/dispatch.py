@@ -15,6 +15,7 @@ from .._inputs.containers import as_array, is_lazy
 from .._inputs.frames import is_named
 from .._inputs.logits import Logits
 from .._inputs.outputs import as_output, deliver
+from .._inputs.tensors import is_tensor
 from . import goals
 from .gradients import gradient
 from .passes import CONSTANTS, Site
@@ -49,7 +50,10 @@ def read(name: str, value: Any) -> tuple[Any, Input]:
         array = np.array(value, np.int16 if abs(value) < 2**15 else np.float64)
     else:
         array = as_array(name, value, temperature is not None)
-    return array, Input(array.shape, array.dtype, temperature, weak)
+    stacker = ""
+    if type(value) is tuple and value and hasattr(value[0], "shape"):
+        stacker = "torch" if is_tensor(value[0]) else "np"
+    return array, Input(array.shape, array.dtype, temperature, weak, stacker)
 
 
 def run(

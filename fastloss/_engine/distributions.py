@@ -122,7 +122,8 @@ def pose(
 
 def _are_marks(p: Input, q: Input) -> bool:
     """Whether p is of a type and shape that binary labels and multi-hot rows have too."""
-    return p.temperature is None and not is_float(p.dtype) and p.shape == q.shape
+    alike = shapes.squeezed(p.shape) == shapes.squeezed(q.shape) and len(p.shape) >= len(q.shape)
+    return p.temperature is None and not is_float(p.dtype) and alike
 
 
 def _bind(

@@ -22,6 +22,7 @@ class Input(NamedTuple):
     dtype: np.dtype[Any]
     temperature: float | None = None  # Set for Logits.
     weak: bool = False  # A Python number, which does not decide the result's type.
+    stacker: str = ""  # For a tuple of arrays, the library that can stack them.
 
 
 class Binding(NamedTuple):
@@ -125,6 +126,8 @@ class Loss:
     def takes(self, cure: Cure) -> bool:
         known = {*self.arguments, *self.options, *(("classes",) if self.labels else ())}
         if not {*cure.options, *cure.arguments} <= known - set(self.lacks):
+            return False
+        if cure.for_labels not in (None, self.labels in cure.arguments):
             return False
         return not any(option in self.lacks for option in cure.options.items())
 

@@ -74,7 +74,12 @@ class RowFaults:
         if label not in _MARKERS and len(distinct) <= count:
             found.append(cures.classes(... if names is None else names))
         alone = np.sum((distinct < 0) | (distinct >= count)) == 1
-        if alone and names is None and "ignore_index" not in self.settings:
+        # But -1 beside 0 is as often padding.
+        if (
+            alone
+            and (names is None or (label == -1 and 0 in distinct))
+            and "ignore_index" not in self.settings
+        ):
             found.append(cures.ignore(int(label)))
         for other, length in enumerate(self.shape):
             rows = self.shape[:other] + self.shape[other + 1 :]

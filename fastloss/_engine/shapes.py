@@ -21,6 +21,10 @@ def _without(shape: Shape, axis: int) -> Shape:
     return shape[:axis] + shape[axis + 1 :]
 
 
+def squeezed(shape: Shape) -> Shape:
+    return tuple(length for length in shape if length != 1)
+
+
 def _padded(shape: Shape, ndim: int) -> Shape:
     return (1,) * (ndim - len(shape)) + shape
 
@@ -52,6 +56,11 @@ def holds_labels(p: Input, q: Input, axis: object) -> bool:
             f"q, of shape {q.shape}, looks like labels for p, of shape {p.shape}: the arguments "
             "seem swapped, and the truth comes first",
             ways,
+        )
+    if len(q.shape) == 1 and p.shape == (*q.shape, 1) != (1, 1) and p.temperature is None:
+        raise InputValueError(
+            f"p has shape {p.shape} and q has shape {q.shape}: they differ in their classes",
+            [cures.binary("np.squeeze(p, 1)", "q", q.temperature is not None)],
         )
     return p.temperature is None and are_labels(p.shape, q.shape, axis)
 
@@ -88,14 +97,20 @@ def label_axes(
     labels, every, rows = given.shape, tuple(range(len(shape))), _without(shape, axis)
     kept = len(labels) == len(shape) and labels[axis] == 1
     own = _without(labels, axis) if kept else labels
+    # Text generation returns a tuple of steps, which only a square shape would let through.
+    steps = {name: side.stacker for name, side in sides.items() if side.stacker}
+    if steps and len(rows) == 2 == axis and own == rows == rows[::-1] != (1, 1):
+        raise InputValueError(
+            f"{' and '.join(steps)}, a tuple of {rows[0]} arrays of as many rows, could have the "
+            "steps or the sequences first",
+            [cures.batch_first(steps), cures.as_given(steps)],
+        )
     if len(own) == len(rows) and _fits(own, rows):
         return every if kept else _without(every, axis)
     ways: list[Cure] = []
     if len(rows) == 2 == axis and own == rows[::-1]:
-        ways.append(cures.batch_first(*sides))
-    elif math.prod(own) == math.prod(rows) and [n for n in own if n > 1] == [
-        n for n in rows if n > 1
-    ]:
+        ways.append(cures.batch_first(steps) if steps else cures.swap_rows(*sides))
+    elif squeezed(own) == squeezed(rows):
         ways.append(cures.reshape(name, rows))
     ways += [cures.other_axis(a) for a in every if _without(shape, a) == labels and shape[a] > 1]
     if name == "p" and not kept and axis and labels[axis - 1] == shape[axis]:
@@ -136,7 +151,7 @@ def refuse_outer_product(inputs: Mapping[str, Input], shape: Shape, reduced: Sha
         return
     (_, first), *_, (name, last) = largest.items()
     ways = [cures.all_pairs(name, shape)]
-    if len(largest) == 2 and [n for n in first if n > 1] == [n for n in last if n > 1]:
+    if len(largest) == 2 and squeezed(first) == squeezed(last):
         ways.insert(0, cures.reshape(name, first))
     raise InputValueError(
         f"{_described({n: inputs[n] for n in largest})}, so each sample of one would meet each of "

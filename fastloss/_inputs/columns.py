@@ -48,7 +48,11 @@ def from_pandas(name: str, series: Any) -> Column:
         codes, distinct = series.factorize()
         return Column(codes, distinct.tolist())
     if dtype.kind not in "biuf":
-        values = view(name, np.asarray(series))
+        cells = np.asarray(series)
+        values = view(name, cells)
+        if values.ndim > 1:
+            first = next(cell for cell in cells if hasattr(cell, "__len__"))
+            return Column(values, whole=view(name, first).dtype.kind in "biu")
         if values.dtype == object and (missing := pandas.isna(values)).any():
             values = np.where(missing, np.nan, values)
         return Column(values)

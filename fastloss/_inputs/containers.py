@@ -4,6 +4,7 @@ import numbers
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,12 +24,13 @@ def is_lazy(value: Any) -> bool:
 
 def _masked(name: str, whole: bool, logits: bool, fill: str, kept: str) -> InputTypeError:
     """Only in some arguments does a masked entry mean what a 0 does."""
-    found = []
+    found, maybe_labels = [], name == "p" and whole and not logits
     if name in ("p", "q", "theta", "sample_weight", "class_weight"):
         purpose = "if the masked entries are classes without mass, or stand for 0"
-        found.append(cures.convert(name, purpose, "{}" + fill % ("-np.inf" if logits else "0")))
-    if name in ("target", "prediction") or (name == "p" and whole and not logits):
-        found.append(cures.skip_masked(name, fill % "0", kept))
+        cure = cures.convert(name, purpose, "{}" + fill % ("-np.inf" if logits else "0"))
+        found.append(replace(cure, for_labels=False if maybe_labels else None))
+    if name in ("target", "prediction") or maybe_labels:
+        found.append(replace(cures.skip_masked(name, fill % "0", kept), for_labels=maybe_labels))
     return InputTypeError(f"{name} has masked entries", found)
 
 
@@ -70,7 +72,7 @@ def view(name: str, value: Any, logits: bool = False) -> Array:
         if hasattr(value, "get_mask"):
             whole = not value.dtype.is_floating_point
             raise _masked(name, whole, logits, ".to_tensor(%s)", "{}.get_mask()")
-        return tensors.view(name, value)
+        return tensors.view(name, value, logits)
     if not isinstance(value, list | tuple):
         _refuse_foreign(name, value, logits)
     elif _holds_arrays(value):
@@ -87,12 +89,14 @@ def _from_vectors(name: str, cells: Array, logits: bool) -> Array:
     kinds = set(map(type, cells.flat))
     absent = kinds & {type(None), float, type(getattr(sys.modules.get("pandas"), "NA", None))}
     vectors = kinds - absent
-    if not vectors or not all(hasattr(k, "shape") or k is list for k in vectors):
+    if not vectors or not all(hasattr(k, "shape") or k in (list, tuple) for k in vectors):
         return cells
     if any(issubclass(kind, np.generic) for kind in vectors):
         return cells
     present = np.array([type(c) in vectors for c in cells.flat]) if absent else slice(None)
     rows = cells.ravel()[present].tolist()
+    if isinstance(rows[0], np.ndarray) and rows[0].shape == () and rows[0].dtype == object:
+        return cells  # A box around something else, and no vector.
     array = view(name, rows, logits)
     return with_missing(array, present if absent else None).reshape(cells.shape + array.shape[1:])
 

@@ -62,9 +62,20 @@ def reshape(name: str, shape: tuple[int, ...]) -> Cure:
     return Cure("reshape", "to pair the samples one to one", arguments={name: code})
 
 
-def batch_first(*names: str) -> Cure:
+def batch_first(stackers: Mapping[str, str]) -> Cure:
     purpose = "for one array of scores a step, as text generation returns them"
-    return Cure("batch first", purpose, arguments={n: f"np.stack({n}, axis=1)" for n in names})
+    arguments = {name: f"{library}.stack({name}, axis=1)" for name, library in stackers.items()}
+    return Cure("batch first", purpose, arguments=arguments)
+
+
+def swap_rows(*names: str) -> Cure:
+    arguments = {name: f"np.swapaxes({name}, 0, 1)" for name in names}
+    return Cure("swap rows", "if the scores have the steps first", arguments=arguments)
+
+
+def as_given(stackers: Mapping[str, str]) -> Cure:
+    arguments = {name: f"list({name})" for name in stackers}
+    return Cure("as given", "for one array a sequence", arguments=arguments)
 
 
 def all_pairs(name: str, shape: tuple[int, ...]) -> Cure:
@@ -86,7 +97,9 @@ def ignore(label: int) -> Cure:
 
 
 def classes(labels: Any = ...) -> Cure:
-    return Cure("classes", "to give the label of each column, in order", {"classes": labels})
+    return Cure(
+        "classes", "if the columns stand for other labels than 0, 1, 2, …", {"classes": labels}
+    )
 
 
 def column_numbers(count: int) -> Cure:

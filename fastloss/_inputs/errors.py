@@ -19,6 +19,7 @@ class Cure:
     arguments: Mapping[str, str] = field(default_factory=dict)  # What to pass in their place.
     call: str = ""  # Another call to make instead.
     let: Mapping[str, str] = field(default_factory=dict)  # Names that the expressions use.
+    for_labels: bool | None = None  # Whether the function must take labels, if that matters.
 
     def __str__(self) -> str:
         changes = [

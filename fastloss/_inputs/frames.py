@@ -29,7 +29,7 @@ class Held:
     dims: tuple[Any, ...] | None = None  # The names of the axes themselves.
     vocabulary: list[Any] | None = None  # These two are a Column's.
     whole: bool = False
-    tallied: bool = False  # It came from `value_counts`.
+    tallied: bool = False  # It came from `value_counts`, or is a dict: its names were chosen.
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -59,6 +59,8 @@ def is_named(value: Any) -> bool:
     """Whether only `hold` can read it."""
     if isinstance(value, list | tuple) and value:
         value = value[0]
+        if not (getattr(value, "shape", None) or isinstance(value, Mapping)):  # Such as pd.NA.
+            return False
     return bool(_library(value))
 
 
@@ -74,17 +76,7 @@ def _column(column: Column, library: str) -> Held:
     return Held(column.values, {}, library, vocabulary=column.vocabulary, whole=column.whole)
 
 
-def _is_tally(titles: Names) -> bool:
-    return len(titles) == 2 and titles[1] in _COUNTS
-
-
 def _table(name: str, titles: Names, columns: Sequence[Column], library: str) -> Held:
-    if _is_tally(titles):
-        code = f"dict(zip({{}}[{titles[0]!r}], {{}}[{titles[1]!r}]))"
-        raise InputValueError(
-            f"{name} is a table of values beside their {titles[1]}, not rows of two numbers",
-            [cures.convert(name, "for a distribution over the values", code)],
-        )
     if len(columns) == 1:
         held = _column(columns[0], library)
         if held.values.ndim == 1:  # A column of vectors has its further axes already.
@@ -113,13 +105,15 @@ def _pandas(name: str, value: Any) -> Held:
         return Held(view(name, value))
     if isinstance(value, pandas.DataFrame | pandas.Series):
         held.names[0] = _index(value.index)
-        held.tallied = value.ndim == 1 and value.name in _COUNTS
+        held.tallied = (
+            value.ndim == 1 and value.name in _COUNTS and not isinstance(held.names[0], range)
+        )
     return held
 
 
 def _pandas_frame(name: str, frame: Any) -> Held:
     titles = _index(frame.columns)
-    if len(titles) and not _is_tally(titles):
+    if len(titles):
         dtypes = set(frame.dtypes.values)
         plain = {getattr(dtype, "numpy_dtype", dtype) for dtype in dtypes}
         # Nullable integers keep their type only if none is missing, so they go column by column.
@@ -141,16 +135,21 @@ def _polars(name: str, value: Any) -> Held:
     if not isinstance(value, polars.DataFrame):
         return Held(view(name, value))
     titles: Names = value.columns
-    if all(title == f"column_{number}" for number, title in enumerate(titles)):
+    default = [f"column_{number}" for number in range(len(titles))]
+    if titles == default:
         titles = range(len(titles))
+    elif set(titles) == set(default):
+        titles = [int(title.removeprefix("column_")) for title in titles]
     kinds = set(map(type, value.dtypes))
-    if kinds in ({polars.Float32}, {polars.Float64}) and not _is_tally(titles):
+    if kinds in ({polars.Float32}, {polars.Float64}):
         return Held(value.to_numpy(), {1: titles}, "polars")
     return _table(name, titles, [from_polars(name, c) for c in value.get_columns()], "polars")
 
 
 def _arrow(name: str, value: Any) -> Held:
     arrow = sys.modules["pyarrow"]
+    if isinstance(getattr(value, "type", None), arrow.StructType) and hasattr(value, "flatten"):
+        value = arrow.table(value.flatten(), [part.name for part in value.type])
     if isinstance(value, arrow.Table | arrow.RecordBatch):
         columns = [from_arrow(name, column) for column in value.columns]
         return _table(name, value.column_names, columns, "pyarrow")
@@ -174,7 +173,7 @@ def _dict(name: str, value: Mapping[Any, Any]) -> Held:
         raise InputTypeError(
             f"{name} is a {kind} of {show(list(value))}, but not of one number each"
         )
-    return Held(np.array(list(value.values())), {0: list(value)}, "dict")
+    return Held(np.array(list(value.values())), {0: list(value)}, "dict", tallied=True)
 
 
 def _rows(name: str, items: Sequence[Any], logits: bool) -> Held:

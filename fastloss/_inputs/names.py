@@ -8,6 +8,9 @@ Names: TypeAlias = Any
 
 
 def listed(names: Names) -> list[Any]:
+    names = names.values if hasattr(names, "dims") else names
+    if isinstance(names, np.ndarray) and names.dtype.kind in "mM":
+        names = names.astype(f"{names.dtype.kind}8[us]")  # Nanoseconds would become integers.
     return names.tolist() if hasattr(names, "tolist") else list(names)
 
 
@@ -23,7 +26,15 @@ def positions(names: Names) -> dict[Any, int]:
 def _numbers(names: Names) -> Any:
     if isinstance(names, list):
         return np.array(names) if set(map(type, names)) == {int} else None
-    return np.asarray(names) if isinstance(names, range) or names.dtype.kind in "iuf" else None
+    if isinstance(names, range) or names.dtype.kind in "iuf":
+        return np.asarray(names)
+    distinct: Any = getattr(names, "categories", names)
+    boxed = distinct.inferred_type == "integer" and not names.hasnans
+    return np.asarray(names, np.int64) if boxed else None
+
+
+def overlap(a: Names, b: Names) -> bool:
+    return not positions(a).keys().isdisjoint(positions(b))
 
 
 def is_unnamed(names: Names | None) -> bool:

@@ -12,12 +12,15 @@ def is_tensor(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
-def _unreadable(tensor: Any) -> tuple[str, str, str] | None:
+def _unreadable(name: str, tensor: Any, logits: bool) -> tuple[str, str, str] | None:
     """What it is, with the purpose and the code of a conversion."""
     torch = sys.modules["torch"]
     if not tensor.is_cpu:
         return f"on the device {tensor.device}", "to copy it to main memory", "{}.cpu()"
     if tensor.is_nested:
+        if name in ("p", "q") and tensor.ndim == 2 and tensor.is_floating_point():
+            code = f"{{}}.to_padded_tensor({'-np.inf' if logits else 0.0})"
+            return "a nested tensor", "for rows that end in classes without mass", code
         return "a nested tensor", "to lay its parts end to end", "torch.cat({}.unbind())"
     if tensor.layout != torch.strided:
         return f"a tensor of {tensor.layout}", "for a dense tensor", "{}.to_dense()"
@@ -26,9 +29,9 @@ def _unreadable(tensor: Any) -> tuple[str, str, str] | None:
     return None
 
 
-def view(name: str, tensor: Any) -> Array:
+def view(name: str, tensor: Any, logits: bool = False) -> Array:
     torch = sys.modules["torch"]
-    if found := _unreadable(tensor):
+    if found := _unreadable(name, tensor, logits):
         raise InputTypeError(f"{name} is {found[0]}", [cures.convert(name, *found[1:])])
     tensor = tensor.detach().resolve_conj().resolve_neg()
     if tensor.is_floating_point() and tensor.element_size() == 1:

@@ -7,7 +7,7 @@ through a feeder, which stages every other operand in a buffer.
 
 import ctypes
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from operator import or_
 from typing import Any
@@ -53,11 +53,13 @@ def _feeder(addresses: int, length: int, strides: int, inner: int) -> int:
     return body((addresses, length, strides, inner))
 
 
-def _trace_feeder(kind: Kind, count: int, *arguments: Lanes) -> Lanes:
+def _trace_feeder(stored: Sequence[Kind], *arguments: Lanes) -> Lanes:
+    """`stored` has each operand's type. The loop works in the last, which is the result's."""
+    kind, count = stored[-1], len(stored)
     addresses, length, strides, inner = map(Address.at, arguments)
     size, total, out = size_of(kind), length.load(I64), count - 1
     starts, steps = ([(a + 8 * n).load(I64) for n in range(count)] for a in (addresses, strides))
-    staged = [~step.equals(size) for step in steps]
+    staged = [~step.equals(size) | (own != kind) for step, own in zip(steps, stored, strict=True)]
     # LLVM's loop is scalar when its output is one of its inputs.
     staged[out] = reduce(or_, (start.equals(starts[out]) for start in starts[:out]), staged[out])
     # In reduce and accumulate, each result is the next one's input.
@@ -72,21 +74,16 @@ def _trace_feeder(kind: Kind, count: int, *arguments: Lanes) -> Lanes:
         for word, value in enumerate([*chosen, todo, *[constant(size, I64)] * count]):
             (frame + 8 * word).store(value)
         for n in range(out):
-            with when(staged[n] & (first.equals(0) | ~steps[n].equals(0) | chunk.equals(1))):
-                _copy(kind, todo, places[n], steps[n], buffers[n], size)
+            stale = staged[n] & (first.equals(0) | ~steps[n].equals(0) | chunk.equals(1))
+            with when(stale), loop(0, todo, optimise=True) as i:
+                value = (places[n] + i * steps[n]).load(stored[n])
+                (buffers[n] + i * size).store(value.to(kind))
         inner.call(*((frame + 8 * word).number() for word in (0, count, count + 1)), total)
-        with when(staged[out]):
-            _copy(kind, todo, buffers[out], size, places[out], steps[out])
+        with when(staged[out]), loop(0, todo, optimise=True) as i:
+            (places[out] + i * steps[out]).store((buffers[out] + i * size).load(kind))
     swap_mode(mode)
     clear_float_flags()
     return total
-
-
-def _copy(
-    kind: Kind, count: Lanes, source: Address, pace: Lanes | int, to: Address, step: Lanes | int
-) -> None:
-    with loop(0, count, optimise=True) as index:
-        (to + index * step).store((source + index * pace).load(kind))
 
 
 def vectorized(formula: Callable[..., Lanes]) -> Any:
@@ -113,19 +110,21 @@ def _fields(function: Any) -> _Fields:
 @in_standard_mode
 def ufunc(formula: Callable[..., Lanes], doc: str) -> Any:
     inner = vectorized(formula).ufunc
-    count, kinds = inner.nargs, {np.dtype("f4").num: F32, np.dtype("f8").num: F64}
+    # NumPy's own cast of float32 would obey the thread's mode, so mixed pairs have loops too. They
+    # come last, where only an exact match finds them.
+    signatures = ("ff", "dd") if inner.nin == 1 else ("fff", "ddd", "fdd", "dfd")
     feeders = [
         c_function(
             _feeder,
             "i8(i8, i8, i8, i8)",
-            f"feeder {kind} {count}",
-            partial(_trace_feeder, kind, count),
+            f"feeder {codes}",
+            partial(_trace_feeder, [F32 if code == "f" else F64 for code in codes]),
         )
-        for kind in kinds.values()
+        for codes in signatures
     ]
-    types, name = [[number] * count for number in kinds], formula.__name__
+    types, name = [[np.dtype(c).num for c in codes] for codes in signatures], formula.__name__
     # Given now, since NumPy may copy each loop's data as it makes the ufunc.
-    loops = _fields(inner).functions[: len(kinds)]
+    loops = [_fields(inner).functions[codes[-1] == "d"] for codes in signatures]
     outer = fromfunc(name, doc, feeders, types, inner.nin, 1, loops, inner, PyUFunc_None)
     # Numba's own flags for the output rule out `where=`. Zero selects NumPy's.
     _fields(outer).op_flags[inner.nin] = 0

@@ -1,5 +1,6 @@
 """Line up the files' arrays, and score them block by block."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._engine.problem import Shape
+from .._engine.shapes import squeezed
 from .._inputs.arrays import as_float64, is_float
 from .._inputs.errors import InvalidValueError
 from .._inputs.logits import Logits
@@ -18,11 +20,8 @@ _BLOCK_VALUES, _BLOCK_ROWS = 2**25, 2**18
 # The cures that the command has an option for, by name.
 _FLAGS = {"ignore": "--ignore-index {ignore_index}", "logits": "--logits"}
 # Free numbers, all within 0 to 1 and in rows that sum to 1, which logits are not by chance.
-_EVIDENCE, _PROBED_VALUES = 24, 2**16
-
-
-def _without_ones(shape: Shape) -> Shape:
-    return tuple(length for length in shape if length != 1)
+_EVIDENCE = 24
+_PROBED_VALUES, _MOST_PROBES = 2**16, 256
 
 
 class Evaluation:
@@ -43,7 +42,7 @@ class Evaluation:
         whole = shape if len(shape) > 1 else (1, *shape)
         self._shapes = {"q": whole, "p": whole, "labels": whole[:-1]}
         for role, source in sources.items():
-            if _without_ones(source.shape) != _without_ones(self._shapes[role]):
+            if squeezed(source.shape) != squeezed(self._shapes[role]):
                 raise RefusalError(
                     f"{source.name} has shape {source.shape}, but {name}, of shape {shape}, needs "
                     f"{'labels' if role == 'labels' else 'a reference'} of {self._shapes[role]}"
@@ -76,17 +75,18 @@ class Evaluation:
     def _refuse_probabilities(self, role: str) -> None:
         """Read as logits, they would give believable figures. Real logits end this at once."""
         source, shape, evidence = self._sources[role], self._shapes[role], 0
-        for corner, size in self._cut(shape[:-1], _PROBED_VALUES):
+        for corner, size in itertools.islice(self._cut(shape[:-1], _PROBED_VALUES), _MOST_PROBES):
             block = source.read(shape, [*corner, 0], (*size, shape[-1]))
             if not is_float(block.dtype):
                 return
             with np.errstate(all="ignore"):
                 block = as_float64(block)
                 sums = block.sum(-1)
-            sums = sums[(sums != 0) & ~np.isnan(sums)]  # Those rows are padding.
-            if (block < 0).any() or (abs(sums - 1) > 0.01).any():
+                fits = (abs(sums - 1) <= 0.01) & (block >= 0).all(-1)
+                padding = np.isnan(sums) | (block == block[..., :1]).all(-1)
+            if not (fits | padding).all():
                 return
-            if (evidence := evidence + len(sums) * (shape[-1] - 1)) >= _PROBED_VALUES:
+            if (evidence := evidence + int(fits.sum()) * (shape[-1] - 1)) >= _PROBED_VALUES:
                 break
         if evidence >= _EVIDENCE:
             raise RefusalError(
