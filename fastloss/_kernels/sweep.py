@@ -6,6 +6,7 @@ is prefetched.
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 
 from .._formulas.interface import CAREFUL_RUN, Named, Part, peak_key
 from .._simd.control import Variable, block, each_bit, loop, when
@@ -180,13 +181,14 @@ class Sweep:
                     for name, value in at.writes.items():
                         windows[name].store(step, value)
                 index.set(index.get() + where(along, width, 1))
-            with when(run + length < steps):
+            # A careful last run is added after the loop, which spares short rows the care.
+            with when(run + length < steps) if self._careful else nullcontext():
                 for key, total in sums.items():
                     old, part = total.get(), kept[key].get()
                     total.set(new := old + part)
                     # What this addition lost begins the next run (Kahan).
                     kept[key].set(part - (new - old) if key in self._careful else 0)
-        for key, total in sums.items():
+        for key, total in sums.items() if self._careful else ():
             total.set(total.get() + kept[key].get())
         for name in self._writes:
             windows[name].move()
