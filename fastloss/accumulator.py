@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping, Set, Sized
 from functools import reduce
 from typing import Any, Self
 
-from ._compute import compute_by_name, loss_behind, take_arrays, unwrapped, with_defaults
 from ._engine.moments import Sums
 from ._inputs.arrays import as_float64
 from ._inputs.containers import as_array
 from ._inputs.frames import hold
 from ._inputs.names import is_unnamed, listed
 from ._kernels.float_mode import in_standard_mode
+from ._losses import compute_by_name, loss_behind, take_arrays, unwrapped, with_defaults
 from .measures import cross_entropy, exponential, perplexity
 
 

@@ -6,8 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ._compute import (
-    compute,
+from ._compute import compute
+from ._engine.elements import pose
+from ._engine.problem import Loss
+from ._inputs import cures
+from ._inputs.containers import is_lazy
+from ._inputs.errors import InputValueError
+from ._kernels.float_mode import in_standard_mode, is_standard
+from ._losses import (
     compute_by_name,
     is_ours,
     loss_behind,
@@ -15,12 +21,6 @@ from ._compute import (
     unwrapped,
     with_defaults,
 )
-from ._engine.elements import pose
-from ._engine.problem import Loss
-from ._inputs import cures
-from ._inputs.containers import is_lazy
-from ._inputs.errors import InputValueError
-from ._kernels.float_mode import in_standard_mode, is_standard
 from .measures import perplexity
 
 _PENALTY = Loss("penalty", ("theta",), (), ("reduction", "l1", "l2"), partial(pose, "penalty"))

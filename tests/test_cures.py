@@ -142,7 +142,7 @@ CASES = [
     case(CE, {"p": Q, "q": np.arange(3)}, {"swap": RIGHT, "one against many": [inf] * 3}),
     case(CE, {"p": ONE_HOT, "q": L(Q[:1])}, {"one against many": -log(softmax(Q[0])[1])}),
     case(CE, {"p": Q[0], "q": Q}, {"one against many": -log(Q) @ Q[0]}),
-    case(fl.perplexity, {"p": [[0, 1]], "q": L(STEPS[:2])}, {"batch first": 1 + 2 * np.exp(-4)}),
+    case(fl.perplexity, {"p": [[0, 1, 2]], "q": L(STEPS)}, {"batch first": 1 + 2 * np.exp(-4)}),
     case(
         fl.perplexity,
         {"p": [0, 1, 2], "q": L(STEPS)},

@@ -112,7 +112,10 @@ def label_axes(
         ways.append(cures.batch_first(steps) if steps else cures.swap_rows(*sides))
     elif squeezed(own) == squeezed(rows):
         ways.append(cures.reshape(name, rows))
-    ways += [cures.other_axis(a) for a in every if _without(shape, a) == labels and shape[a] > 1]
+    else:
+        ways += [
+            cures.other_axis(a) for a in every if _without(shape, a) == labels and shape[a] > 1
+        ]
     if name == "p" and not kept and axis and labels[axis - 1] == shape[axis]:
         ways += [cures.one_against_many(name)] * (is_float(given.dtype) or not ways)
     raise InputValueError(

@@ -10,7 +10,7 @@ from .distribution import Distribution, Mass
 from .entropy import reads
 from .forms import FormName, Logits, Raw, Weights, boost, make_form
 from .interface import Formula, Outcome, Rows, Step, Visit
-from .kl import logit_gap
+from .kl_terms import logit_gap
 from .rounding import allowed_error, error_of_masses
 
 
