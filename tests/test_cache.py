@@ -49,7 +49,7 @@ def test_a_new_shape_or_layout_compiles_nothing(tmp_path):
             for shape in (1, 5), (4000, 2), (3, 4, 500), (1, 10**6):
                 z = np.zeros(shape, np.float32)
                 for given in z, z.T, z[::-1, ::2], np.broadcast_to(z, (2, *shape)):
-                    fl.entropy(fl.Logits(given))
+                    fl.entropy(fl.Logits(given), normalize=True)
                     fl.entropy(fl.Logits(given), axis=0, base=2, reduction="mean", normalize=True)
         print(len(compiled.buffer))
     """
