@@ -28,7 +28,7 @@ def compute(
         if classes is None and is_standard():
             if not loss.adapt or (small := arguments[loss.adapt[0]]) is None:
                 result = dispatch.run(loss, arguments, options, out, goal, centre)
-            elif dispatch.has_names(small):
+            elif is_lazy(small) or dispatch.has_names(small):  # Adapting computes, so do it once.
                 result = NotImplemented
             else:
                 result = dispatch.run(loss, *loss.adapt[1](arguments, options), out, goal, centre)

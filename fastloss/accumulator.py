@@ -10,7 +10,7 @@ from ._engine.moments import Sums
 from ._inputs.arrays import as_float64
 from ._inputs.containers import as_array
 from ._inputs.frames import hold
-from ._inputs.names import is_unnamed, listed
+from ._inputs.names import distinct_positions, is_unnamed, listed
 from ._kernels.float_mode import in_standard_mode
 from ._losses import compute_by_name, loss_behind, take_arrays, unwrapped, with_defaults
 from .measures import cross_entropy, exponential, perplexity
@@ -21,7 +21,9 @@ def _kept(name: str, value: Any) -> Any:
     if name == "class_weight" and value is not None:
         held = hold(name, value)
         weights, keys = as_float64(as_array(name, held.decoded())).tolist(), held.names.get(0)
-        return weights if is_unnamed(keys) else dict(zip(listed(keys), weights, strict=True))
+        if is_unnamed(keys):
+            return weights
+        return dict(zip(distinct_positions(name, keys), weights, strict=True))
     if (
         name == "classes"
         and isinstance(value, Sized)

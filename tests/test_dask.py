@@ -171,3 +171,10 @@ def test_a_buffer_may_be_filled_again_before_the_result_is_computed():
     total = fl.l1_loss(da.zeros(4, chunks=2), buffer, reduction="sum")
     buffer[:] = 9
     assert total.compute() == 4
+
+
+def test_a_lazy_grid_is_computed_once():
+    grid, seen = np.array([0.0, 1]), []
+    lazy = da.from_array(grid).map_blocks(lambda b: seen.append(1) or b, meta=grid[:0])
+    kl = fl.continuous_kl(da.from_array(np.array([2.0, 0])), [1.0, 1.0], lazy, base=2)
+    assert (kl.compute(), len(seen)) == (pytest.approx(1), 1)

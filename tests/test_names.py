@@ -313,3 +313,14 @@ def test_dates_and_missing_values_as_labels():
     for scalars in [pd.NA, 1.0], list(pa.array([0, 1])):
         with pytest.raises(TypeError, match="must hold real numbers"):
             fl.l1_loss(scalars, 0)
+
+
+def test_a_class_that_is_named_twice():
+    weights = pd.Series([1, 2], [0, 0])
+    for call in (
+        lambda: fl.cross_entropy(range(3), Q, class_weight=weights),
+        lambda: fl.Accumulator(fl.cross_entropy, class_weight=weights),
+        lambda: fl.cross_entropy(["a"] * 3, pd.DataFrame(Q, columns=list("aab"))),
+    ):
+        with pytest.raises(ValueError, match="names a class twice"):
+            call()

@@ -23,13 +23,6 @@ class Classes(NamedTuple):
     contested: str | None = None
 
 
-def _positions(owner: str, given: names.Names) -> dict[Any, int]:
-    found = names.positions(given)
-    if len(found) < len(given):
-        raise ValueError(f"{owner} names a class twice, among {names.show(given)}")
-    return found
-
-
 def name_columns(classes: Any, side: Along) -> names.Names:
     """The option `classes`, checked against the distribution whose columns it names."""
     argument, axis = side
@@ -43,7 +36,7 @@ def name_columns(classes: Any, side: Along) -> names.Names:
             f"classes has {len(classes)} labels, but {argument.name} has {count} classes"
             + ": one number a sample is what binary_cross_entropy takes" * (count == 1)
         )
-    found, own = _positions("classes", classes), argument.names(axis)
+    found, own = names.distinct_positions("classes", classes), argument.names(axis)
     if own is None or names.is_default(own) or names.is_default(classes):
         return classes
     if found.keys() == names.positions(own).keys() and not names.are_equal(own, classes):
@@ -108,7 +101,7 @@ def match_classes(sides: Sequence[Along]) -> Classes:
     first, second = (argument.names(axis) for argument, axis in named)
     if names.are_equal(first, second) or (names.is_unnamed(first) and names.is_unnamed(second)):
         return Classes(second)
-    in_p, in_q = _positions("p", first), _positions("q", second)
+    in_p, in_q = names.distinct_positions("p", first), names.distinct_positions("q", second)
     (p, p_axis), (q, q_axis) = named
     if in_p.keys().isdisjoint(in_q):
         if _stands_in(q, second, first):
@@ -139,7 +132,7 @@ def match_classes(sides: Sequence[Along]) -> Classes:
 
 def weights_by_class(weights: Argument, readings: Sequence[names.Names], labelled: bool) -> Array:
     """A class that is left out weighs 1. Keys are read in the first way that knows one of them."""
-    given = _positions("class_weight", weights.names(0))
+    given = names.distinct_positions("class_weight", weights.names(0))
     known = [names.positions(reading) for reading in readings]
     columns = next((one for one in known if not one.keys().isdisjoint(given)), known[0])
     if unknown := [key for key in given if key not in columns]:

@@ -98,9 +98,9 @@ def column_numbers(
     columns = names.positions(classes)
     if numeric and not stated and not any(isinstance(n, numbers.Real) for n in columns):
         return None
-    if len(columns) < len(classes):
-        raise ValueError(f"the columns name a class twice, among {names.show(classes)}")
-    table = columns | ({} if ignored is None else {ignored: IGNORED})
+    table = names.distinct_positions("the frame", classes) | (
+        {} if ignored is None else {ignored: IGNORED}
+    )
     if is_lazy(held.values):
         if numeric and not stated and columns.keys().isdisjoint(range(len(columns))):
             table = names.positions(range(len(columns))) | table  # No label can be both.

@@ -10,8 +10,8 @@ from .entropy import CLASS_WEIGHT, NEGLIGIBLE, Surprise, reads
 from .forms import FormName, Raw, everywhere, make_form
 from .interface import Formula, Named, Outcome, Part, Rows, Step, Visit
 
-# The outcome's flags, for a truth of whole numbers.
-SEVERAL_IN_A_ROW, ABOVE_ONE = 1, 2
+# Of the two flags for a truth of whole numbers, the first alone: no number is above 1.
+SEVERAL_IN_A_ROW = 0b01
 
 
 class _Loss(NamedTuple):

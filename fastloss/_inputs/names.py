@@ -23,6 +23,13 @@ def positions(names: Names) -> dict[Any, int]:
     return {key(name): place for place, name in enumerate(listed(names))}
 
 
+def distinct_positions(owner: str, names: Names) -> dict[Any, int]:
+    found = positions(names)
+    if len(found) < len(names):
+        raise ValueError(f"{owner} names a class twice, among {show(names)}")
+    return found
+
+
 def _numbers(names: Names) -> Any:
     if isinstance(names, list):
         return np.array(names) if set(map(type, names)) == {int} else None

@@ -38,20 +38,16 @@ def _swapper() -> Callable[[int], int]:
     return ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(address)
 
 
-def call_in_standard_mode(function: Callable[..., Result], *args: Any, **kwargs: Any) -> Result:
-    swap = _swapper()
-    old = swap(-1)
-    try:
-        return function(*args, **kwargs)
-    finally:
-        swap(old)
-
-
 def in_standard_mode(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     @wraps(function)
     def guarded(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         if is_standard():
             return function(*args, **kwargs)
-        return call_in_standard_mode(function, *args, **kwargs)
+        swap = _swapper()
+        old = swap(-1)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            swap(old)
 
     return guarded
