@@ -8,10 +8,10 @@ import numba
 import numpy as np
 
 import fastloss as fl
-from fastloss._simd.control import Variable, loop
-from fastloss._simd.entry import arithmetic
-from fastloss._simd.lanes import I64, Lanes, constant
-from fastloss._simd.memory import Address
+from fastloss._codegen.simd.control import Variable, loop
+from fastloss._codegen.simd.entry import arithmetic
+from fastloss._codegen.simd.lanes import I64, Lanes, constant
+from fastloss._codegen.simd.memory import Address
 
 _AHEAD = 4096
 

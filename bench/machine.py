@@ -5,7 +5,7 @@ from importlib.metadata import version
 from importlib.util import find_spec
 
 import fastloss as fl
-from fastloss._simd import target
+from fastloss._codegen.simd import target
 
 
 def describe(libraries: tuple[str, ...] = ("numba", "numpy")) -> str:

@@ -43,6 +43,13 @@ def test_call(case, benchmark, take_turn, request):
 
 
 def test_every_public_function_is_covered():
-    through_options = {"value_and_grad", "Accumulator", "Logits", "Report"}
+    through_options = {
+        "value_and_grad",
+        "Accumulator",
+        "Logits",
+        "Report",
+        "grad_and_hessian",
+        "lang",
+    }
     settings = {"get_num_threads", "set_num_threads"}
     assert {case.function for case in CASES} == set(fl.__all__) - through_options - settings

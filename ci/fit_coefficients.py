@@ -1,4 +1,4 @@
-"""Print fastloss/_simd/coefficients.py: minimax polynomials for exp and log."""
+"""Print fastloss/_codegen/simd/coefficients.py: minimax polynomials for exp and log."""
 
 from collections.abc import Callable
 

@@ -1,18 +1,25 @@
 """Entropy, cross-entropy, KL and related losses over large arrays, at memory speed on a CPU."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from . import _launch, elementwise  # noqa: F401  _launch must come first.
-from ._engine.threads import get_num_threads, set_num_threads
+from . import _launch, lang  # noqa: F401  _launch must come first.
+from ._codegen.store import code_digest
 from ._inputs.logits import Logits
-from ._kernels.store import code_digest
-from .accumulator import Accumulator
-from .comparison import Report, compare
-from .continuous import continuous_kl, gaussian_kl
-from .elementwise import self_information
-from .measures import cross_entropy, entropy, js_divergence, kl_divergence, perplexity
-from .objectives import penalty, structural_risk, value_and_grad
-from .pointwise import binary_cross_entropy, l1_loss, l2_loss
+from ._runtime.threads import get_num_threads, set_num_threads
+from .evaluate.accumulator import Accumulator
+from .evaluate.comparison import Report, compare
+from .evaluate.objectives import grad_and_hessian, structural_risk, value_and_grad
+from .losses import ufuncs as _ufuncs
+from .losses.binary import binary_cross_entropy
+from .losses.continuous import continuous_kl
+from .losses.cross_entropy import cross_entropy, perplexity
+from .losses.distances import l1_loss, l2_loss
+from .losses.entropy import entropy
+from .losses.gaussian import gaussian_kl
+from .losses.information import self_information
+from .losses.js import js_divergence
+from .losses.kl import kl_divergence
+from .losses.penalty import penalty
 
 code_digest()  # Now, while the files still hold the code that was imported.
 del code_digest
@@ -30,10 +37,12 @@ __all__ = [
     "entropy",
     "gaussian_kl",
     "get_num_threads",
+    "grad_and_hessian",
     "js_divergence",
     "kl_divergence",
     "l1_loss",
     "l2_loss",
+    "lang",
     "penalty",
     "perplexity",
     "rel_entr",
@@ -44,12 +53,17 @@ __all__ = [
     "xlogy",
 ]
 
+if TYPE_CHECKING:  # A checker that saw `__getattr__` would take any misspelt name.
+    entr: _ufuncs.Unary
+    rel_entr: _ufuncs.Binary
+    xlogy: _ufuncs.Binary
+else:
 
-def __getattr__(name: str) -> Any:
-    if name not in elementwise.UFUNCS:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    function = globals()[name] = getattr(elementwise, name)
-    return function
+    def __getattr__(name: str) -> Any:
+        if name not in _ufuncs.UFUNCS:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        function = globals()[name] = getattr(_ufuncs, name)
+        return function
 
 
 def __dir__() -> list[str]:

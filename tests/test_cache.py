@@ -101,7 +101,7 @@ def test_numbas_switch_for_coverage_changes_nothing(tmp_path):
 
 def test_nowhere_to_write(tmp_path):
     # A file where a folder must be stops root too, which permissions do not.
-    blocker = processes.copy_of_package(tmp_path) / "_kernels" / "__pycache__"
+    blocker = processes.copy_of_package(tmp_path) / "_codegen" / "__pycache__"
     blocker.touch()
     places = {"HOME": blocker, "XDG_CACHE_HOME": blocker, "NUMBA_CACHE_DIR": None}
     assert job(cwd=tmp_path, **places) == (RIGHT, True)
@@ -124,7 +124,7 @@ def _as_bytecode(package, place):
     return place
 
 
-DOUBLING = "_formulas/pointwise.py", "(error * error,", "(error * error * 2,"
+DOUBLING = "losses/distances.py", "target) ** 2", "target) ** 2 * 2"
 
 
 @pytest.mark.parametrize("install", [_as_folder, _as_zip, _as_bytecode])

@@ -8,8 +8,8 @@ import numba
 import numpy as np
 import pytest
 
-from fastloss._simd import coefficients, elementary
-from fastloss._simd.entry import arithmetic
+from fastloss._codegen.simd import coefficients, elementary
+from fastloss._codegen.simd.entry import arithmetic
 
 from .processes import ROOT
 

@@ -176,7 +176,7 @@ def test_bad_input_leaves_the_logits_whole_though_they_are_out(rng):
     ("call", "message"),
     [
         (lambda: fl.value_and_grad(np.sum, [1]), "must be a single loss of fastloss"),
-        (lambda: fl.value_and_grad(fl.gaussian_kl, 0, 1, 0, 1), "no gradient"),
+        (lambda: fl.value_and_grad(fl.continuous_kl, [1, 1], [1, 1], [0, 1]), "no gradient"),
         (lambda: fl.value_and_grad(fl.l1_loss, [1], [1], base=2), "no option 'base'"),
         (
             lambda: fl.value_and_grad(fl.l1_loss, [1], [1], out=np.empty(2)),

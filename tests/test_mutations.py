@@ -8,9 +8,13 @@ from . import processes
 
 FAULTS = {
     "nothing": ("__init__.py", "__all__ = [", "__all__  = ["),
-    "a wrong coefficient": ("_simd/coefficients.py", "0.961796693921155,", "0.961796697921155,"),
+    "a wrong coefficient": (
+        "_codegen/simd/coefficients.py",
+        "0.961796693921155,",
+        "0.961796697921155,",
+    ),
     "a dropped tail element": (
-        "_kernels/operands.py",
+        "_codegen/refs.py",
         "(1 << count % width) - 1,",
         "((1 << count % width) - 1) >> 1,",
     ),

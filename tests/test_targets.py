@@ -13,13 +13,14 @@ from numba.np.ufunc.wrappers import build_ufunc_wrapper
 
 from bench import cases, catalogue
 from bench.targets import TARGETS
-from fastloss._formulas.cross_entropy import LabelCrossEntropy
-from fastloss._formulas.entropy import Entropy
-from fastloss._formulas.kl import KL
-from fastloss._kernels import cache, kernel
-from fastloss._kernels.frame import Operand, Spec
-from fastloss._simd import lanes, target
-from fastloss._simd.memory import Address
+from fastloss._codegen import abi, cache, kernel
+from fastloss._codegen.abi import Operand, Spec
+from fastloss._codegen.simd import lanes, target
+from fastloss._codegen.simd.memory import Address
+from fastloss.lang.distributions.forms import LABELS
+from fastloss.losses.cross_entropy_terms import LabelCrossEntropy
+from fastloss.losses.entropy import Entropy
+from fastloss.losses.kl import KL
 
 from . import processes
 
@@ -118,7 +119,7 @@ def test_other_cpus_pass_the_accuracy_tests(name, tests):
 
 ARM_FORMULAS = {
     Entropy("probabilities"): ["p"],
-    LabelCrossEntropy(): ["q", "labels"],
+    LabelCrossEntropy(): ["q", LABELS],
     KL("logits", "logits", True): ["p", "q"],
 }
 
@@ -129,8 +130,12 @@ def test_kernels_compile_to_arm_vector_code(formula, single, monkeypatch):
     triple = "aarch64-unknown-linux-gnu"
     monkeypatch.setattr(target, "identity", lambda: (triple, "generic", "+neon"))
     inputs = [Operand(name, name in "pq") for name in [*ARM_FORMULAS[formula], "sample_weight"]]
-    spec = Spec(formula, single, (*inputs, Operand("value", False, True)))
-    types = [lanes.POINTER] * (len(spec.operands) + 2) + [lanes.I64]
+    operands, parameters = (
+        (*inputs, Operand(abi.VALUE, False, True)),
+        (abi.FACTOR, "p tolerance", "ignore_index"),
+    )
+    spec = Spec(formula, single, operands, parameters)
+    types = [lanes.POINTER] * (len(spec.operands) + 3) + [lanes.I64]
     function = ir.Function(ir.Module(), ir.FunctionType(lanes.I64, types), "kernel")
     builder, (*arrays, budget) = ir.IRBuilder(function.append_basic_block()), function.args
     with lanes.tracing(builder):

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._simd.storage import Storage
+from .._codegen.simd.storage import Storage
 
 Array: TypeAlias = np.ndarray[Any, Any]
 # Holds a torch tensor's bfloat16, for which NumPy has no type of its own.

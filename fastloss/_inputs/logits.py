@@ -1,6 +1,5 @@
 """The marker that tells logits from probabilities."""
 
-from fractions import Fraction
 from typing import Any
 
 from .options import positive
@@ -26,10 +25,3 @@ class Logits:
 
     def __repr__(self) -> str:
         return f"Logits({self.values!r}, temperature={self.temperature})"
-
-
-def cooling(name: str, temperature: float) -> dict[str, float]:
-    """A kernel's settings for 1 / temperature, and for what rounding takes from that."""
-    coolness = 1 / temperature
-    residue = float(1 / Fraction(temperature) - Fraction(coolness))
-    return {f"{name} coolness": coolness, f"{name} coolness residue": residue}

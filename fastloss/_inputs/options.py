@@ -1,6 +1,5 @@
 """Checks of scalar options."""
 
-import math
 import operator
 from contextlib import suppress
 from typing import Any, Literal, TypeAlias
@@ -28,10 +27,6 @@ def positive(name: str, value: Any) -> float:
     return number(name, value, 1e-300, 1e300, "a positive number between 1e-300 and 1e300")
 
 
-def strength(name: str, value: Any) -> float:
-    return number(name, value, 0, np.finfo(float).max, "a finite number that is not negative")
-
-
 def integer(name: str, value: Any) -> int:
     with suppress(TypeError):
         if isinstance(value, float | np.floating) and float(value).is_integer():
@@ -54,22 +49,3 @@ def choice(name: str, value: Any, *choices: Any) -> Any:
 
 def axis_number(axis: Any, ndim: int) -> int:
     return np.lib.array_utils.normalize_axis_index(integer("axis", axis), ndim)
-
-
-def base_factor(base: Any) -> float:
-    """What turns nats into units of this base."""
-    if base is None:
-        return 1.0
-    wanted = "a finite number above 1"
-    return 1 / math.log(number("base", base, math.nextafter(1, 2), np.finfo(float).max, wanted))
-
-
-def clipping(clip: Any, of_logits: bool) -> dict[str, float]:
-    """A kernel's settings for the least that a probability counts as."""
-    if clip is None or not (least := number("clip", clip, 0, 0.5, "between 0 and 0.5")):
-        return {}
-    if of_logits:
-        raise ValueError(
-            "clip is for probabilities: Logits need none, since they do not round to 0"
-        )
-    return {"clip": least, "clipped loss": -math.log(least)}

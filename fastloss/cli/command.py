@@ -16,7 +16,7 @@ import numpy as np
 from .. import __version__
 from .._inputs.arrays import Array
 from .._launch import FAILED, INTERRUPTED, printable, say, tell, write
-from .._summary import Summary, table
+from ..evaluate.summary import Summary, table
 from .evaluation import Evaluation
 from .files import open_source
 from .plot import Plot

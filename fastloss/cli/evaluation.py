@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from .._engine.problem import Shape
-from .._engine.shapes import squeezed
 from .._inputs.arrays import as_float64, is_float
 from .._inputs.errors import InvalidValueError
 from .._inputs.logits import Logits
-from ..comparison import compare, scores
+from .._runtime.call import Shape
+from ..evaluate.comparison import compare, scores
+from ..lang.shapes import squeezed
 from .files import Source
 from .refusal import RefusalError
 

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._engine.problem import Shape
 from .._inputs.arrays import Array, storage_of
+from .._runtime.call import Shape
 from .refusal import RefusalError, needing
 
 _WITH_KEY = re.compile(r"(.*?\.(?:npz|safetensors)):(.*)", re.IGNORECASE | re.DOTALL)

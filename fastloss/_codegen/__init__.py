@@ -1,0 +1,1 @@
+"""Turn a formula into machine code. Every use of llvmlite and of Numba's private parts is here."""

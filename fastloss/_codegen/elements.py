@@ -1,0 +1,83 @@
+"""A pointwise loss as a formula of rows: any run of its elements serves as one."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from .abi import DIVISOR, FACTOR, SAMPLE_WEIGHT, Workspace
+from .formula import EACH_ELEMENT, Derivative, Formula, Outcome, Rows, Step, Visit
+from .samples import Samples, checked
+from .simd.lanes import F32, Lanes, is_nan, where
+
+# Times a weight within this of 1, a term that float32 has flushed (below 1e-38) is under the
+# promised absolute error (1e-30), and so are its effects on a mean.
+_HEAVIEST = 1e6
+
+
+class Term(Protocol):
+    """The loss of one element."""
+
+    @property
+    def operands(self) -> tuple[str, ...]: ...
+
+    @property
+    def overflows(self) -> bool:
+        """Whether an infinite value may come from an overflow on the way."""
+
+    def __call__(self, rows: Rows, at: Step) -> tuple[Lanes, Callable[[Derivative, Lanes], Lanes]]:
+        """The value, which is NaN for invalid input, and any derivative times a scale."""
+
+
+@dataclass(frozen=True)
+class Elements(Formula):
+    rewrites = True
+    term: Term
+    moments: bool = False
+
+    def __call__(self, rows: Any) -> Outcome:
+        """`rows` is the kernel's own `Group`."""
+        weighted, divided = (name in rows.elementwise for name in (SAMPLE_WEIGHT, DIVISOR))
+        factor, narrow = rows.parameter(FACTOR), rows.real == F32
+        # In float64 both traces are the same, and the input may be gone by the second.
+        outputs = () if rows.precise and not rows.args.spec.single else rows.derivatives
+
+        def visit(at: Step) -> None:
+            value, grad = self.term(rows, at)
+            weight = checked(at[SAMPLE_WEIGHT]) if weighted else value.like(1)
+            samples = Samples(value, weight if weighted else None)
+            # Where the sum is only a check, values of both signs must not make it NaN.
+            at.add("sum", abs(samples.value) if EACH_ELEMENT in outputs else samples.value)
+            if weighted:
+                at.add("weight", weight, only=~is_nan(weight))
+                if narrow:
+                    at.least("-heaviest", -weight)
+            if self.moments:
+                centre = rows.args.posted(Workspace.CENTRE)
+                for key, term in samples.moments(factor, weight, centre).items():
+                    at.add(key, term)
+            share = where(at[DIVISOR] > 0, weight / at[DIVISOR], 0) if divided else weight
+            for output in outputs:
+                if output == EACH_ELEMENT:
+                    at.write(str(output), samples.value * factor)
+                    continue
+                found = grad(output, share * (factor * rows.args.posted(Workspace.SCALE)))
+                found = where(samples.counted, found, samples.filler(rows.real))
+                at.write(str(output), found)
+                if narrow:
+                    at.add(f"size of {output}", abs(found))
+
+        operands = (*self.term.operands, *[SAMPLE_WEIGHT] * weighted, *[DIVISOR] * divided)
+        sums = dict(rows.sweep(Visit(dict.fromkeys(operands), visit), wide=True))
+        value = sums.pop("sum")
+        weight = sums.pop("weight") if weighted else value.like(rows.classes)
+        if not narrow:
+            return Outcome(value, rows.active, weight, moments=sums)
+        size = sum((sums[key] for key in sums if key != "-heaviest"), abs(value))
+        good = size < math.inf if self.term.overflows or weighted else ~is_nan(size)
+        if EACH_ELEMENT not in outputs:  # The sum itself may have overflowed.
+            good &= abs(value) < math.inf
+        if weighted:
+            heaviest = -sums["-heaviest"]
+            good &= (heaviest <= _HEAVIEST) & ((heaviest >= 1 / _HEAVIEST) | heaviest.equals(0))
+        return Outcome(value, good, weight)

@@ -1,0 +1,159 @@
+"""Evaluate a formula on one group of rows: weights, the precise retry, derivatives and results."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+from .abi import FACTOR, SAMPLE_WEIGHT, VALUE, WEIGHT, Header, Status, Workspace
+from .formula import Derivative, Named, Outcome, Reducer, Step, Visit
+from .refs import KernelArgs, Ref
+from .samples import Samples, checked
+from .simd.control import Variable, when
+from .simd.lanes import F32, F64, Kind, Lanes, constant, where
+from .split import SplitReduction
+from .sweep import Sweep
+
+# Hand-made gradients lift a divisor by up to 2^60 (1e18). Times that, or times a gradient as small,
+# a scale within this of 1 stays in float32's range (1e±38).
+_LARGEST_SCALE = 1e20
+
+
+@dataclass
+class Group:
+    """The `Rows` that a formula sees."""
+
+    args: KernelArgs
+    refs: Mapping[str, Ref]
+    split: SplitReduction
+    real: Kind
+    present: Lanes
+    active: Lanes
+    classes: Lanes
+    precise: bool = False
+    swept: bool = False
+    columns: dict[str, Lanes] = field(default_factory=dict)
+
+    @property
+    def derivatives(self) -> tuple[Derivative, ...]:
+        return self.args.spec.derivatives
+
+    @property
+    def elementwise(self) -> set[str]:
+        return {name for name, ref in self.refs.items() if ref.operand.per_class}
+
+    def parameter(self, name: str) -> Lanes:
+        return self.args.parameter(name)
+
+    def column(self, operand: str) -> Lanes:
+        if operand not in self.columns:
+            self.columns[operand] = self.refs[operand].read_column(self.present)
+        return self.columns[operand]
+
+    def pick(self, operand: str, index: Lanes, only: Lanes) -> Lanes:
+        return self.refs[operand].pick(index, only).to(self.real)
+
+    def sweep(self, *reducers: Reducer, wide: bool = False, only: Lanes | None = None) -> Named:
+        sweep = Sweep(self.args, self.refs, reducers, self.real, self.present, self.swept)
+        self.swept = True
+        rows = self.active if only is None else only
+        return self.split.run(sweep, rows, F64 if wide else self.real)
+
+
+def evaluate(
+    args: KernelArgs,
+    refs: Mapping[str, Ref],
+    split: SplitReduction,
+    present: Lanes,
+    tally: Mapping[str, Variable],
+    status: Variable,
+    give_up: Callable[[], None] | None,
+) -> Lanes:
+    """Write the group's results, add to the tally, and return the invalid rows.
+
+    A kernel without the precise trace calls `give_up` when it needs one.
+    """
+    spec, formula, factor = args.spec, args.spec.formula, args.parameter(FACTOR)
+    rows = Group(args, refs, split, spec.real, present, present, args[Header.CLASSES])
+    weight = _weights(rows, formula.counted(rows))
+    rows.active = weight > 0
+    scale = weight * (factor * args.posted(Workspace.SCALE))
+
+    outcome = formula(rows)
+    flags = [rows.active & flag for flag in outcome.flags]
+    doubt = rows.active & ~outcome.good
+    results = {key: Variable.of(value.to(F64)) for key, value in _results(outcome).items()}
+    if outcome.grads and spec.derivatives:
+        if spec.single:
+            doubt |= rows.active & ((scale < 1 / _LARGEST_SCALE) | (scale > _LARGEST_SCALE))
+        overflowed = _differentiate(replace(rows, active=present & ~doubt), outcome, weight, scale)
+        doubt |= rows.active & overflowed
+    with when(doubt.any(), likely=False):
+        if give_up:
+            give_up()
+        else:
+            again = replace(rows, real=F64, precise=True, active=doubt)
+            outcome = formula(again)
+            outcome.value = where(outcome.good, outcome.value, math.nan)
+            for key, value in _results(outcome).items():
+                results[key].set(where(doubt, value, results[key].get()))
+            if outcome.grads and spec.derivatives:
+                _differentiate(again, outcome, weight, scale)
+    split.finish()
+    for number, flag in enumerate(flags):
+        status.set(status.get() | where(flag.any(), Status.FLAG << number, 0))
+
+    final = {key: result.get() for key, result in results.items()}
+    samples = Samples(final[VALUE], weight)
+    final[VALUE] = samples.value * factor
+    # An invalid row keeps its weight, so that it spoils no other row's share of a mean's gradient.
+    final[WEIGHT] = where(rows.active, final[WEIGHT] * weight if WEIGHT in final else weight, 0)
+    for key in outcome.extras:
+        final[key] = where(samples.counted, final[key], samples.filler(F64))
+    for name, ref in refs.items():
+        if ref.operand.written and not ref.operand.per_class:
+            with when(ref.given):
+                ref.write_column(final[name], present)
+
+    _add(tally, {"total": final[VALUE], "weight": final[WEIGHT]})
+    if outcome.moments:
+        _add(tally, {key: where(present, final[key], 0) for key in outcome.moments})
+    else:
+        with when(args.posted(Workspace.MOMENTS) > 0):
+            _add(tally, samples.moments(factor, final[WEIGHT], args.posted(Workspace.CENTRE)))
+    return samples.invalid
+
+
+def _weights(rows: Group, counted: Lanes) -> Lanes:
+    """0 for a row that is ignored or not there."""
+    weight, ref = Variable.of(constant(1, F64, counted.width)), rows.refs[SAMPLE_WEIGHT]
+    if not ref.operand.per_class:
+        with when(ref.given):
+            weight.set(checked(ref.read_column(rows.present)))
+    return where(counted, weight.get(), 0)
+
+
+def _results(outcome: Outcome) -> dict[str, Lanes]:
+    weight = {} if outcome.weight is None else {WEIGHT: outcome.weight}
+    return {VALUE: outcome.value, **weight, **outcome.extras, **outcome.moments}
+
+
+def _add(tally: Mapping[str, Variable], terms: Named) -> None:
+    for key, term in terms.items():
+        tally[key].set(tally[key].get() + term)
+
+
+def _differentiate(rows: Group, outcome: Outcome, weight: Lanes, scale: Lanes) -> Lanes:
+    """Write the derivatives, and return the rows in which one may have overflowed."""
+    samples = Samples(outcome.value.to(F64), weight)
+    scale, filler = scale.to(rows.real), samples.filler(rows.real)
+    checks = rows.args.spec.formula.rewrites and rows.real == F32
+
+    def write(at: Step) -> None:
+        for output in rows.derivatives:
+            found = outcome.grads[output](at, scale)
+            at.write(str(output), where(samples.counted, found, filler))
+            if checks:
+                at.add(f"size of {output}", abs(found))
+
+    sizes = rows.sweep(Visit(outcome.reads, write))
+    return ~(sum(sizes.values(), scale.like(0)) < math.inf)

@@ -1,0 +1,32 @@
+"""Weights, moments and the derivatives of skipped samples. A lane may be a row or an element."""
+
+import math
+
+from .abi import SPREAD
+from .formula import Named
+from .simd.lanes import Kind, Lanes, constant, fma, is_nan, where
+
+
+def checked(weight: Lanes) -> Lanes:
+    """NaN for a weight that is negative or not finite."""
+    return where(weight >= 0, fma(weight, 0, weight), math.nan)
+
+
+class Samples:
+    """A sample is invalid where its weighted value is NaN. One of weight 0 may hold anything."""
+
+    def __init__(self, value: Lanes, weight: Lanes | None) -> None:
+        """`weight` has been `checked`."""
+        self.value = value if weight is None else where(weight.equals(0), 0, weight * value)
+        self.invalid = is_nan(self.value)
+        self.counted = ~self.invalid if weight is None else ~self.invalid & (weight > 0)
+
+    def filler(self, kind: Kind) -> Lanes:
+        """What stands for the results of a sample that is not counted."""
+        return where(self.invalid, constant(math.nan, kind), 0)
+
+    def moments(self, factor: Lanes, weight: Lanes, centre: Lanes) -> Named:
+        """The terms of the standard error of a weighted mean that lies near `centre`."""
+        deviation = self.value * factor - weight * centre
+        terms = deviation * deviation, deviation * weight, weight * weight
+        return {"count": self.counted.to(weight.kind), **dict(zip(SPREAD, terms, strict=True))}

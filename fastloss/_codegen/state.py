@@ -1,0 +1,92 @@
+"""A sweep's sums in float64, and how those of blocks and segments are merged."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from operator import or_
+
+from .formula import Named, Reducer, peak_key
+from .simd.control import loop, when
+from .simd.lanes import F64, Lanes, constant, minimum, where
+from .simd.memory import Address
+
+_SLICE = 8  # Lanes that are rebased at a time, which keeps that seldom-run code short.
+
+
+class State:
+    """Which sums, minima and peaks a sweep keeps."""
+
+    def __init__(self, reducers: Sequence[Reducer], width: int) -> None:
+        self.reducers, self.width = reducers, width
+        self.peaks = {name: floor for reducer in reducers for name, floor in reducer.peaks.items()}
+        self.sums: list[str] = []
+        self.minima: list[str] = []
+
+    @property
+    def initial(self) -> dict[str, float]:
+        peaks = {peak_key(name): floor for name, floor in self.peaks.items()}
+        return dict.fromkeys(self.sums, 0.0) | dict.fromkeys(self.minima, math.inf) | peaks
+
+    @property
+    def bytes(self) -> int:
+        return len(self.initial) * self.width * 8
+
+    def combine(self, key: str, a: Lanes, b: Lanes) -> Lanes:
+        return a + b if key in self.sums else minimum(a, b)
+
+
+class Record:
+    """A state's values in memory, each a vector of float64."""
+
+    def __init__(self, state: State, address: Address) -> None:
+        self._state, self._address = state, address
+        self._offsets = {key: n * state.width * 8 for n, key in enumerate(state.initial)}
+
+    @classmethod
+    def on_stack(cls, state: State) -> "Record":
+        return cls(state, Address.on_stack(state.bytes))
+
+    def load(self, first: Lanes | int = 0, width: int | None = None) -> dict[str, Lanes]:
+        return {
+            key: (self._address + (first * 8 + offset)).load(F64, width or self._state.width)
+            for key, offset in self._offsets.items()
+        }
+
+    def store(self, values: Mapping[str, Lanes], first: Lanes | int = 0) -> None:
+        for key, value in values.items():
+            (self._address + (first * 8 + self._offsets[key])).store(value.to(F64))
+
+    def clear(self) -> None:
+        initial = self._state.initial
+        self.store({key: constant(initial[key], F64, self._state.width) for key in initial})
+
+    def peaks(self, values: Named) -> dict[str, Lanes]:
+        return {name: values[peak_key(name)] for name in self._state.peaks}
+
+    def rebase(self, onto: "Record", lost: "Record | None" = None) -> None:
+        """Restate the sums for the peaks of another record, which are no lower."""
+        if not self._state.peaks:
+            return
+        with loop(0, self._state.width, _SLICE) as first:
+            sums = self.load(first, _SLICE)
+            old, new = self.peaks(sums), self.peaks(onto.load(first, _SLICE))
+            with when(reduce(or_, (new[name] > old[name] for name in old)).any()):
+                for reducer in self._state.reducers:
+                    self.store(reducer.rebase(sums, old, new), first)
+                self.store({peak_key(name): peak for name, peak in new.items()}, first)
+                if lost:
+                    lost.store(dict.fromkeys(self._state.sums, constant(0, F64, _SLICE)), first)
+
+    def add(self, other: "Record", lost: "Record | None" = None) -> None:
+        """Take in a record that has the same peaks. `lost` carries rounding errors (Kahan)."""
+        state = self._state
+        with loop(0, state.width, _SLICE) as first:
+            mine, theirs = self.load(first, _SLICE), other.load(first, _SLICE)
+            if lost:
+                errors = lost.load(first, _SLICE)
+                for key in state.sums:
+                    theirs[key] += errors[key]
+                    error = theirs[key] - ((mine[key] + theirs[key]) - mine[key])
+                    lost.store({key: where(abs(error) < math.inf, error, 0)}, first)
+            keys = state.sums + state.minima
+            self.store({key: state.combine(key, mine[key], theirs[key]) for key in keys}, first)

@@ -1,0 +1,203 @@
+"""Move vectors between an array, in any dtype and layout, and a small buffer of plain floats.
+
+These are compiled once a dtype and called by address, so a formula's kernel serves every dtype.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from .cache import c_function
+from .simd import target
+from .simd.control import Exit, Variable, block, loop, when
+from .simd.lanes import F64, I64, Kind, Lanes, constant, iota, minimum, size_of, where
+from .simd.memory import Address
+from .simd.storage import Storage
+
+body: Any = None  # See `cache.calling`.
+_STRIP = 4  # Classes that are transposed at a time.
+
+
+def _transfer(
+    memory: int,
+    buffer: int,
+    lane_stride: int,
+    step_stride: int,
+    steps: int,
+    lanes: int,
+    tail: int,
+    padding: float,
+) -> int:
+    """Move `steps` vectors under the mask `lanes`, and one more under `tail` unless that is 0."""
+    return body((memory, buffer, lane_stride, step_stride, steps, lanes, tail, padding))
+
+
+def _gather(memory: int, buffer: int, row_stride: int, class_stride: int, lanes: int) -> int:
+    """Replace the class numbers in the buffer by those elements of consecutive rows."""
+    return body((memory, buffer, row_stride, class_stride, lanes))
+
+
+def transfer(storage: Storage, real: Kind, width: int, writes: bool, per_class: bool) -> int:
+    trace = partial(_trace_transfer, storage, real, width, writes, per_class)
+    name = f"transfer {storage} {real} {width} {writes} {per_class}"
+    return c_function(_transfer, "i8(i8, i8, i8, i8, i8, i8, i8, f8)", name, trace)
+
+
+def gather(storage: Storage, real: Kind, width: int) -> int:
+    def trace(memory: Lanes, buffer: Lanes, row: Lanes, column: Lanes, lanes: Lanes) -> Lanes:
+        offsets = iota(I64, width) * row + Address.at(buffer).load(F64, width).to(I64) * column
+        stored = Address.at(memory).load_masked(storage.kind, lanes.unpacked(width), offsets)
+        Address.at(buffer).store(storage.decode(stored, real))
+        return constant(0, I64)
+
+    return c_function(_gather, "i8(i8, i8, i8, i8, i8)", f"gather {storage} {real} {width}", trace)
+
+
+def _trace_transfer(
+    storage: Storage, real: Kind, width: int, writes: bool, per_class: bool, *arguments: Lanes
+) -> Lanes:
+    memory, buffer, lane_stride, step_stride, steps, lanes, tail, padding = arguments
+    mover = (_Writer if writes else _Reader)(
+        storage, real, width, Address.at(memory), Address.at(buffer), lane_stride, step_stride
+    )
+    size, done = storage.size, Variable.of(constant(0, I64))
+
+    def each_step(move: Callable[[Lanes], None]) -> None:
+        with loop(0, steps) as step:
+            move(step)
+
+    def path(end: Exit, condition: Lanes, run: Callable[[], None]) -> None:
+        with when(condition):
+            run()
+            done.set(steps)
+            end.leave()
+
+    with when(lanes.equals(2**width - 1)), block() as end:
+        path(end, lane_stride.equals(size), lambda: each_step(mover.neighbours))
+        if isinstance(mover, _Reader):
+            path(end, lane_stride.equals(0), lambda: each_step(mover.repeated))
+            path(end, lane_stride.equals(-size), lambda: each_step(mover.reversed))
+        if per_class:
+            end.leave_if(~step_stride.equals(size))
+            path(end, steps >= _STRIP, lambda: mover.strips(steps))
+            for classes in range(2, _STRIP):
+                dense = steps.equals(classes) & lane_stride.equals(classes * size)
+                path(end, dense, partial(mover.interleaved, classes))
+    with loop(done.get(), steps + where(tail.equals(0), 0, 1)) as step:
+        mask = where(step < steps, lanes, tail).unpacked(width)
+        with block() as end:
+            with when(lane_stride.equals(size)):
+                mover.masked(step, mask, None, padding)
+                end.leave()
+            mover.masked(step, mask, iota(I64, width) * lane_stride, padding)
+    return constant(0, I64)
+
+
+def _join(pieces: list[Lanes]) -> Lanes:
+    if len(pieces) == 1:
+        return pieces[0]
+    low, high = _join(pieces[: len(pieces) // 2]), _join(pieces[len(pieces) // 2 :])
+    return low.shuffle(range(2 * low.width), high)
+
+
+def _transpose_quads(vectors: list[Lanes]) -> list[Lanes]:
+    """Transpose each 4 × 4 square of four vectors: the shuffles that every CPU does cheaply."""
+    width = vectors[0].width
+
+    def mix(a: Lanes, b: Lanes, *pattern: int) -> Lanes:
+        return a.shuffle([quad + i for quad in range(0, width, 4) for i in pattern], b)
+
+    a, b, c, d = vectors
+    pairs = [
+        (mix(a, b, *pattern), mix(c, d, *pattern))
+        for pattern in ((0, width, 1, width + 1), (2, width + 2, 3, width + 3))
+    ]
+    return [mix(x, y, i, i + 1, width + i, width + i + 1) for x, y in pairs for i in (0, 2)]
+
+
+class _Mover:
+    def __init__(
+        self,
+        storage: Storage,
+        real: Kind,
+        width: int,
+        memory: Address,
+        buffer: Address,
+        lane_stride: Lanes,
+        step_stride: Lanes,
+    ) -> None:
+        self.storage, self.real, self.width = storage, real, width
+        self._memory, self._buffer = memory, buffer
+        self._lane_stride, self._step_stride = lane_stride, step_stride
+
+    def memory(self, step: Lanes | int, lane: Lanes | int = 0) -> Address:
+        return self._memory + self._lane_stride * lane + self._step_stride * step
+
+    def buffer(self, step: Lanes | int, lane: Lanes | int = 0) -> Address:
+        return self._buffer + (step * self.width + lane) * size_of(self.real)
+
+    def strips(self, steps: Lanes) -> None:
+        """Rows that lie along the steps. The last strip overlaps, so that none passes the end."""
+        # A few rows at a time, because many with one stride evict each other from the cache.
+        height = min(self.width, max(4, target.register_bytes() // size_of(self.real)))
+        with loop(0, self.width, height) as first, loop(0, steps, _STRIP) as start:
+            step = minimum(start, steps - _STRIP)
+            corner = self._memory + self._lane_stride * first + step * self.storage.size
+            rows = [corner + self._lane_stride * row for row in range(height)]
+            self.strip(rows, [self.buffer(step + offset, first) for offset in range(_STRIP)])
+
+    def strip(self, rows: list[Address], columns: list[Address]) -> None:
+        raise NotImplementedError
+
+
+class _Reader(_Mover):
+    def _put(self, step: Lanes | int, stored: Lanes) -> None:
+        self.buffer(step).store(self.storage.decode(stored, self.real))
+
+    def neighbours(self, step: Lanes) -> None:
+        self._put(step, self.memory(step).load(self.storage.kind, self.width))
+
+    def repeated(self, step: Lanes) -> None:
+        self._put(step, self.memory(step).load(self.storage.kind).spread(self.width))
+
+    def reversed(self, step: Lanes) -> None:
+        stored = self.memory(step, self.width - 1).load(self.storage.kind, self.width)
+        self._put(step, stored.shuffle(range(self.width)[::-1]))
+
+    def strip(self, rows: list[Address], columns: list[Address]) -> None:
+        stored = [row.load(self.storage.kind, 4) for row in rows]
+        quads = [self.storage.decode(_join(stored[first::4]), self.real) for first in range(4)]
+        for column, vector in zip(columns, _transpose_quads(quads), strict=True):
+            column.store(vector)
+
+    def interleaved(self, classes: int) -> None:
+        stored = self.memory(0).load(self.storage.kind, classes * self.width)
+        values = self.storage.decode(stored, self.real)
+        for step in range(classes):
+            self.buffer(step).store(values.shuffle(range(step, values.width, classes)))
+
+    def masked(self, step: Lanes, mask: Lanes, offsets: Lanes | None, padding: Lanes) -> None:
+        stored = self.memory(step).load_masked(self.storage.kind, mask, offsets)
+        self.buffer(step).store(where(mask, self.storage.decode(stored, self.real), padding))
+
+
+class _Writer(_Mover):
+    def _take(self, step: Lanes | int, vectors: int = 1) -> Lanes:
+        return self.buffer(step).load(self.real, vectors * self.width)
+
+    def neighbours(self, step: Lanes) -> None:
+        self.memory(step).store(self.storage.encode(self._take(step)))
+
+    def strip(self, rows: list[Address], columns: list[Address]) -> None:
+        vectors = [column.load(self.real, len(rows)) for column in columns]
+        for first, quads in enumerate(_transpose_quads(vectors)):
+            stored = self.storage.encode(quads)
+            for quad in range(0, len(rows), 4):
+                rows[quad + first].store(stored.shuffle(range(quad, quad + 4)))
+
+    def interleaved(self, classes: int) -> None:
+        order = [step * self.width + lane for lane in range(self.width) for step in range(classes)]
+        self.memory(0).store(self.storage.encode(self._take(0, classes).shuffle(order)))
+
+    def masked(self, step: Lanes, mask: Lanes, offsets: Lanes | None, padding: Lanes) -> None:
+        self.memory(step).store_masked(self.storage.encode(self._take(step)), mask, offsets)

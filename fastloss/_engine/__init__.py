@@ -1,1 +1,0 @@
-"""From a call's arguments to its result: checks, layout, threads and error messages."""

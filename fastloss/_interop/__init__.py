@@ -1,0 +1,1 @@
+"""Between other libraries and the runtime: names become positions, and Dask arrays blocks."""

@@ -1,0 +1,101 @@
+"""The one call that public functions make."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._codegen.float_mode import in_standard_mode, is_standard
+from .._inputs.containers import is_lazy
+from .._inputs.errors import InputError, InvalidValueError
+from .._inputs.outputs import as_output, assign, check_shape, deliver
+from .._runtime import dispatch
+from .._runtime.call import JUST_VALUE, Request
+from .alignment import AlignedCall
+from .roles import Roles
+
+_NO_LAZY_OUT = "out cannot receive a lazy result: compute it, or use dask.array.store"
+
+
+def compute(
+    loss: Roles,
+    arguments: Sequence[Any],
+    values: tuple[Any, ...],
+    out: Any = None,
+    request: Request = JUST_VALUE,
+    centre: float | None = None,
+    classes: Any = None,
+) -> Any:
+    """`arguments` and the keywords' `values` are in the loss's order. `centre` is for moments."""
+    try:
+        if classes is None and is_standard():
+            if loss.adapted is None or (small := arguments[loss.adapted]) is None:
+                result = dispatch.run(loss, arguments, values, out, request, centre)
+            elif is_lazy(small) or dispatch.has_names(small):  # Adapting computes, so do it once.
+                result = NotImplemented
+            else:
+                result = dispatch.run(loss, *loss.adapt(arguments, values), out, request, centre)
+            if result is not NotImplemented:
+                return result
+        return _compute_in_full(loss, arguments, values, out, request, centre, classes)
+    except InputError as error:
+        error.keep(loss.takes)
+        raise
+
+
+@in_standard_mode
+def _compute_in_full(
+    loss: Roles,
+    arguments: Sequence[Any],
+    values: tuple[Any, ...],
+    out: Any,
+    request: Request,
+    centre: float | None,
+    classes: Any,
+) -> Any:
+    if classes is None and not any(map(dispatch.has_names, arguments)):
+        return _by_position(loss, arguments, values, out, request, centre)
+    call = AlignedCall(loss, arguments, values, classes, request.kind == "moments")
+    variables = [call.given[operand] for operand, _ in request.derivatives]
+    moved = any(variable.moved for variable in variables)
+    try:
+        direct = None if moved else out
+        result = _by_position(
+            loss, call.arguments, call.values, direct, request, centre, call.translate
+        )
+    except InvalidValueError as error:
+        raise call.explain(error) from None
+    if not moved:
+        return result
+    value, *grads = result
+    grads = [x.placement.restored(grad) for x, grad in zip(variables, grads, strict=True)]
+    if out is None:
+        return value, *grads
+    if is_lazy(grads[0]):
+        raise ValueError(_NO_LAZY_OUT)
+    view = as_output(out)
+    check_shape(view, grads[0].shape, "gradient")
+    assign(view, grads[0])
+    deliver(out, view)
+    return value, out
+
+
+def _by_position(
+    loss: Roles,
+    arguments: Sequence[Any],
+    values: tuple[Any, ...],
+    out: Any,
+    request: Request,
+    centre: float | None,
+    translate: Callable[[InvalidValueError], InvalidValueError] | None = None,
+) -> Any:
+    if loss.adapted is not None and arguments[loss.adapted] is not None:
+        arguments, values = loss.adapt(arguments, values)
+    result = dispatch.run(loss, arguments, values, out, request, centre)
+    if result is not NotImplemented:
+        return result
+    if out is not None:
+        raise ValueError(_NO_LAZY_OUT)
+    from . import lazy  # Dask is optional, and slow to import.
+
+    # Moments are computed at once, so their errors pass through the caller.
+    translate = None if request.kind == "moments" else translate
+    return lazy.run(loss, arguments, values, request, centre, translate)

@@ -1,0 +1,277 @@
+"""Dask arrays: each block goes through the runtime, and Dask adds up what the blocks return."""
+
+import itertools
+import math
+import mmap
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from .._codegen.abi import SAMPLE_WEIGHT
+from .._codegen.float_mode import in_standard_mode
+from .._codegen.formula import Derivative
+from .._inputs.arrays import Array, as_float64
+from .._inputs.containers import as_array, is_lazy
+from .._inputs.errors import InputError, InvalidValueError
+from .._inputs.logits import Logits
+from .._runtime import dispatch, results, threads
+from .._runtime.call import Request, Shape
+from .roles import Roles
+
+Translate = Callable[[InvalidValueError], InvalidValueError] | None
+_DIVISOR = "mean's divisor"
+
+
+@dataclass
+class _BlockCall:
+    """What a worker does with one block of each array, followed by the block's origin."""
+
+    loss: Roles
+    literals: dict[str, Any]
+    arrays: dict[str, tuple[Shape, float | None]]  # The axes and temperature of each.
+    values: tuple[Any, ...]
+    request: Request
+    centre: float | None
+    collapsed: Shape
+    dtype: np.dtype[Any]
+    shapes: dict[str, Shape]
+    translate: Translate
+
+    @in_standard_mode
+    def __call__(self, *blocks: Any) -> Array:
+        origin = [int(start[0]) for start in blocks[len(self.arrays) :]]
+        given, shape, origins = dict(self.literals), [1] * len(origin), {}
+        for (name, (axes, temperature)), block in zip(self.arrays.items(), blocks, strict=False):
+            given[name] = block if temperature is None else Logits(block, temperature)
+            spans = [length != 1 for length in self.shapes[name]]
+            origins[name] = [origin[axis] * span for axis, span in zip(axes, spans, strict=True)]
+            for axis, length, span in zip(axes, np.shape(block), spans, strict=True):
+                if span and axis not in self.collapsed:
+                    shape[axis] = length
+        if (divisor := given.pop(_DIVISOR, None)) is not None:
+            weights = as_float64(as_array(SAMPLE_WEIGHT, given.get(SAMPLE_WEIGHT, 1.0)))
+            with np.errstate(all="ignore"):
+                given[SAMPLE_WEIGHT] = weights / np.where(divisor == 0, np.inf, divisor)
+        arguments = [given.get(name) for name in self.loss.arguments]
+        try:
+            with threads.alone():
+                result = dispatch.run(
+                    self.loss, arguments, self.values, None, self.request, self.centre
+                )
+        except InputError as error:
+            error.keep(self.loss.takes)
+            if not isinstance(error, InvalidValueError):
+                raise
+            moved = error.moved({**dict.fromkeys(given, ()), **origins})
+            raise self.translate(moved) if self.translate else moved from None
+        return self._pack(result, shape)
+
+    def _pack(self, result: Any, shape: list[int]) -> Array:
+        if self.request.kind == "columns":
+            packed = np.empty(result["counted"].shape, self.dtype)
+            for name, column in result.items():
+                packed[name] = column
+            return packed.reshape(shape)
+        if self.request.kind in ("totals", "moments"):
+            return np.stack(np.broadcast_arrays(*result), -1).reshape([*shape, len(result)])
+        return np.reshape(result[1] if self.request.derivatives else result, shape)
+
+
+class _Graph:
+    def __init__(
+        self,
+        loss: Roles,
+        arguments: Sequence[Any],
+        values: tuple[Any, ...],
+        request: Request,
+        translate: Translate,
+    ) -> None:
+        self._translate = translate
+        named = zip(loss.arguments, arguments, strict=True)
+        given = {
+            name: value for name, value in named if value is not None or name in loss.positional
+        }
+        read = {name: dispatch.read(name, value) for name, value in given.items()}
+        self._loss, self.inputs = loss, {name: entry[1] for name, entry in read.items()}
+        for name, described in self.inputs.items():
+            if any(map(math.isnan, described.shape)):
+                raise ValueError(
+                    f"{name} has chunks of unknown size: call its compute_chunk_sizes()"
+                )
+        self._values = dict(zip(loss.keywords, values, strict=True))
+        self._temperatures = {n: x.temperature for n, x in given.items() if isinstance(x, Logits)}
+        self.call = loss.bind(self.inputs, loss.settle(values, self._temperatures), request)
+        self._literals = {name: given[name] for name in given if self.inputs[name].weak}
+        pairs = []
+        for name in (names := [name for name in given if name not in self._literals]):
+            axes = self.call.axes_of(name)
+            pairs += [self._with_whole_rows(read[name][0], axes), axes]
+        self._chunks, arrays = da.unify_chunks(*pairs, warn=False)
+        self._arrays = {
+            name: array if is_lazy(read[name][0]) else _in_chunks(read[name][0], array.chunks)
+            for name, array in zip(names, arrays, strict=True)
+        }
+        self._verdict = self._judge() if self.call.ambiguity else None
+
+    def _judge(self) -> Any:
+        """What a kernel's flags would say of the whole arrays. It raises when it is computed."""
+        ambiguity = self.call.ambiguity
+        assert ambiguity
+        found = ambiguity.found_in(self._literals | self._arrays)
+        return found.map_blocks(partial(_refuse, ambiguity.error), meta=np.empty((), bool))
+
+    def _with_whole_rows(self, array: Any, axes: Shape) -> Any:
+        if not is_lazy(array):  # It takes its chunks from the others.
+            return da.empty(array.shape, chunks=-1)
+        # An axis of length 1 may broadcast, which it cannot do beside empty chunks.
+        array = array.rechunk({place: 1 for place, n in enumerate(array.shape) if n == 1})
+        whole = [-1 if axis == self.call.class_axis else "auto" for axis in axes]
+        if -1 not in whole or array.numblocks[whole.index(-1)] == 1:
+            return array
+        return array.rechunk(whole, block_size_limit=math.prod(array.chunksize) * array.itemsize)
+
+    def blocks(
+        self,
+        request: Request,
+        collapsed: Shape,
+        dtype: np.dtype[Any],
+        fields: int = 0,
+        centre: float | None = None,
+        divisor: Any = None,
+        **changes: Any,
+    ) -> Any:
+        """An array with all axes of the whole shape. The `collapsed` ones have an entry a block.
+
+        `divisor` divides the sample weights.
+        """
+        every = self.call.axes
+        layouts = {n: (self.call.axes_of(n), self._temperatures.get(n)) for n in self._arrays}
+        arrays = dict(self._arrays)
+        if divisor is not None:
+            axes = every if divisor.ndim else ()
+            spread = tuple(slice(None) if a in self.call.result_axes else None for a in axes)
+            arrays[_DIVISOR], layouts[_DIVISOR] = divisor[spread], (axes, None)
+        work = _BlockCall(
+            self._loss,
+            self._literals,
+            layouts,
+            tuple((self._values | changes).values()),
+            request._replace(whole=False),
+            centre,
+            collapsed,
+            dtype,
+            {name: array.shape for name, array in arrays.items()},
+            self._translate,
+        )
+        pairs: list[Any] = [x for name, array in arrays.items() for x in (array, layouts[name][0])]
+        for axis in every:
+            pairs += [da.from_array(np.cumsum((0, *self._chunks[axis][:-1])), chunks=1), (axis,)]
+        index = (*every, len(every)) if fields else every
+        result = da.blockwise(
+            work,
+            index,
+            *pairs,
+            token=self._loss.name,
+            meta=np.empty((0,) * len(index), dtype),
+            align_arrays=False,
+            new_axes={len(every): fields} if fields else None,
+            adjust_chunks={axis: 1 if axis in collapsed else self._chunks[axis] for axis in every},
+        )
+        if self._verdict is None:
+            return result
+        return da.blockwise(_first, index, result, index, self._verdict, (), meta=result._meta)
+
+
+def _first(block: Array, _: Any) -> Array:
+    return block
+
+
+def _refuse(error: Callable[[], Exception], ambiguous: Any) -> Any:
+    if ambiguous:
+        raise error()
+    return ambiguous
+
+
+def _is_mapped(array: Any) -> bool:
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return isinstance(array, mmap.mmap)
+
+
+def _in_chunks(array: Array, chunks: tuple[Shape, ...]) -> Any:
+    """Dask would copy the array, in case it changes before the result is computed.
+
+    That is kept for a buffer that may be filled again. A file or a read-only array is only viewed.
+    """
+    if array.flags.writeable and not _is_mapped(array):
+        array = array.copy("K")
+    name = f"array-{uuid.uuid4().hex}"
+    keys = itertools.product([name], *(range(len(sizes)) for sizes in chunks))
+    views = (array[(*part, ...)] for part in da.core.slices_from_chunks(chunks))
+    return da.Array(dict(zip(keys, views, strict=True)), name, chunks, dtype=array.dtype)
+
+
+@in_standard_mode
+def _add_up(block: Array, axis: Shape, keepdims: bool, to: Any = float) -> Array:
+    with np.errstate(all="ignore"):
+        return block.sum(axis, float, keepdims=keepdims).astype(to)
+
+
+def _sum(array: Any, axes: Shape, dtype: Any) -> Any:
+    if not axes:
+        return array
+    meta = np.empty((0,) * (array.ndim - len(axes)), dtype)
+    last = partial(_add_up, to=dtype)
+    return da.reduction(array, _add_up, last, axes, dtype=dtype, combine=_add_up, meta=meta)
+
+
+@in_standard_mode
+def _mean(total: Any, weight: Any) -> Any:
+    return results.mean(total, weight)
+
+
+def run(
+    loss: Roles,
+    arguments: Sequence[Any],
+    values: tuple[Any, ...],
+    request: Request,
+    centre: float | None,
+    translate: Translate,
+) -> Any:
+    graph = _Graph(loss, arguments, values, request, translate)
+    call = graph.call
+    classes = () if call.class_axis is None or call.each_element else (call.class_axis,)
+    if request.kind == "moments":
+        count = len(results.Moments._fields)
+        table = graph.blocks(request, call.axes, np.dtype(float), count, centre).compute()
+        return [results.Moments(*row) for row in table.reshape(-1, count).tolist()]
+    if request.kind == "columns":
+        table = graph.blocks(request, classes, np.dtype(list(call.columns.items())))
+        return {name: table.squeeze(classes)[name] for name in call.columns}
+    weight = None
+    if call.reduction == "none":
+        value = graph.blocks(Request("value"), classes, call.dtype)
+        value = value if call.keepdims else value.squeeze(classes)
+    else:
+        axes = tuple(axis for axis in call.axes if axis not in call.result_axes)
+        sums = _sum(graph.blocks(Request("totals"), axes, np.dtype(float), 2), axes, float)
+        value = sums[..., 0]
+        if call.reduction == "mean":
+            weight = sums[..., 1]
+            value = da.map_blocks(_mean, value, weight, meta=np.empty((0,) * value.ndim))
+        value = value.reshape(call.result_shape)
+    grads = [_derivative(graph, wanted, weight) for wanted in request.derivatives]
+    return (value, *grads) if grads else value
+
+
+def _derivative(graph: _Graph, wanted: Derivative, weight: Any) -> Any:
+    call, shape = graph.call, graph.inputs[wanted.operand].shape
+    repeats, request = call.repeats(shape), Request("derivatives", (wanted,))
+    # Each block divides as it goes, since the sum's gradient may overflow where the mean's fits.
+    grads = graph.blocks(request, repeats, call.dtype, divisor=weight, reduction="sum")
+    return _sum(grads, repeats, call.dtype).reshape(shape)

@@ -1,0 +1,31 @@
+"""What each argument of a loss is for, which decides how its names are matched."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .._inputs.errors import Cure
+from .._inputs.options import axis_number
+from .._runtime.call import Loss, Shape
+
+
+class Roles(Loss):
+    sides: tuple[str, ...] = ()  # The distributions.
+    labels: str | None = None  # May hold labels. It is the first side, or no side at all.
+    class_weights: str | None = None
+    grid: str | None = None  # The points that densities are sampled at.
+    adapted: int | None = None  # The place of a small argument that `adapt` reads.
+
+    def adapt(self, arguments: Sequence[Any], values: tuple[Any, ...]) -> tuple[Any, Any]:
+        """New arguments and values, from those of a call that has the `adapted` one."""
+        raise NotImplementedError
+
+    def takes(self, cure: Cure) -> bool:
+        raise NotImplementedError
+
+
+def are_labels(p: Shape, q: Shape, axis: object) -> bool:
+    """Whether p has one value for each row of q."""
+    if len(p) == len(q) and q:
+        axis = axis_number(axis, len(q))
+        return p[axis] == 1 != q[axis]
+    return len(p) == len(q) - 1

@@ -1,1 +1,0 @@
-"""The compiled loops and their cache. They name no loss."""

@@ -1,0 +1,128 @@
+"""What a loss is to the runtime, and what it makes of a call before any data is read."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .._codegen.formula import Derivative, Formula
+from .._inputs.arrays import Array
+
+Shape: TypeAlias = tuple[int, ...]
+ONES = "all ones"  # An argument that every call has.
+
+
+class Request(NamedTuple):
+    """The outputs that are wanted."""
+
+    kind: Literal["value", "totals", "moments", "columns", "derivatives"]
+    derivatives: tuple[Derivative, ...] = ()
+    # False for a block of the user's arrays, whose shapes have been accepted.
+    whole: bool = True
+
+
+JUST_VALUE = Request("value")
+
+
+class Input(NamedTuple):
+    """An argument without its data."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+    logits: bool = False
+    weak: bool = False  # A Python number, which does not decide the result's type.
+    stacker: str = ""  # For a tuple of arrays, the library that can stack them.
+
+
+class Settings(NamedTuple):
+    """A call's keywords and temperatures. A plan depends on all but the parameters' values."""
+
+    options: dict[str, Any]
+    parameters: dict[str, float]
+    facts: frozenset[str]  # The parameters' names, and what else their values decide.
+
+
+class Binding(NamedTuple):
+    """How an argument serves as an operand of the kernel."""
+
+    argument: str
+    axes: Shape  # The axis of the whole shape that each of its own runs along.
+    per_class: bool = True
+    residue: bool = False  # Read what float64 rounds off a 64-bit integer.
+    picked: bool = False  # Single elements are looked up in it.
+    written: bool = False
+
+
+class Ambiguity(NamedTuple):
+    """Values that, as a whole, have two readings."""
+
+    flags: int  # The formula's flags that show it.
+    error: Callable[[], ValueError]
+    found_in: Callable[[Mapping[str, Any]], Any]  # The same test, on lazy arguments.
+
+
+@dataclass
+class Call:
+    formula: Formula
+    single: bool  # Whether to compute in float32.
+    shape: Shape  # Of all operands broadcast together.
+    bindings: dict[str, Binding]
+    parameters: dict[str, float]  # Each that the kernel has, with the value for want of another.
+    dtype: np.dtype[Any]  # Of per-sample results.
+    reduction: str
+    raises: bool
+    # Says what is wrong, from the arguments, the parameters and the first invalid row's index.
+    explain: Callable[[Mapping[str, Array], Mapping[str, float], Shape], ValueError]
+    class_axis: int | None = None  # None if each element is a sample.
+    each_element: bool = False  # Whether the result has a number for each.
+    reduced: Shape | None = None  # The axes that a pointwise loss reduces, if not all.
+    keepdims: bool = False
+    # Gives the samples' weights, for less than their values cost. None if all weigh 1.
+    weighing: Formula | None = None
+    columns: dict[str, np.dtype[Any]] = field(default_factory=dict)  # The formula's `extras`.
+    ambiguity: Ambiguity | None = None
+
+    @property
+    def axes(self) -> Shape:
+        return tuple(range(len(self.shape)))
+
+    @property
+    def sample_axes(self) -> Shape:
+        return tuple(axis for axis in self.axes if axis != self.class_axis)
+
+    @property
+    def result_axes(self) -> Shape:
+        if self.reduction == "none":
+            return self.axes if self.each_element else self.sample_axes
+        return tuple(
+            a for a in self.sample_axes if self.reduced is not None and a not in self.reduced
+        )
+
+    @property
+    def result_shape(self) -> Shape:
+        if self.keepdims:
+            return tuple(n if a in self.result_axes else 1 for a, n in enumerate(self.shape))
+        return tuple(self.shape[axis] for axis in self.result_axes)
+
+    def repeats(self, shape: Shape) -> Shape:
+        """The axes along which an array of this shape is broadcast."""
+        padded = (1,) * (len(self.shape) - len(shape)) + shape
+        return tuple(axis for axis, length in enumerate(self.shape) if padded[axis] != length)
+
+    def axes_of(self, argument: str) -> Shape:
+        return next(b.axes for b in self.bindings.values() if b.argument == argument)
+
+
+class Loss:
+    name: str
+    positional: tuple[str, ...]
+    arguments: tuple[str, ...]  # Those, and then the arrays that are given by keyword.
+    keywords: tuple[str, ...]  # The options and parameters, in the order that values come in.
+
+    def settle(self, values: Sequence[Any], temperatures: Mapping[str, float]) -> Settings:
+        raise NotImplementedError
+
+    def bind(self, inputs: Mapping[str, Input], settings: Settings, request: Request) -> Call:
+        """Check the shapes and options. This must not look at a parameter's value."""
+        raise NotImplementedError

@@ -1,0 +1,221 @@
+"""The way into the runtime for arrays in memory.
+
+A plan is made once for each set of layouts, options and facts. A call whose parameters were seen
+too skips their checks, which keeps small calls fast. The kernel checks the data, every time.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .._inputs.arrays import Array, storage_of
+from .._inputs.containers import as_array, is_lazy
+from .._inputs.frames import is_named
+from .._inputs.logits import Logits
+from .._inputs.outputs import as_output, deliver
+from .._inputs.tensors import is_tensor
+from . import gradients, results
+from .call import JUST_VALUE, ONES, Input, Loss, Request, Settings
+from .layout import Layout
+from .plan import PARAMETERS
+from .results import Prepared
+
+_REMEMBERED = 1024
+_Kinds: TypeAlias = tuple[tuple[int, type | str], ...]
+_plans: dict[tuple[Any, ...], tuple[Prepared, dict[str, float]]] = {}
+_calls: dict[tuple[Any, ...], tuple[Prepared, tuple[Array, Array], _Kinds]] = {}
+_ones = np.ones((), np.float32)
+_ndarray = np.ndarray
+_NAMELESS = {np.ndarray, type(None), int, float}
+
+
+def has_names(value: Any) -> bool:
+    value = value.values if isinstance(value, Logits) else value
+    return type(value) not in _NAMELESS and is_named(value)
+
+
+def read(name: str, value: Any) -> tuple[Any, Input]:
+    """An argument as a Dask array, or as a NumPy array that kernels can read."""
+    if logits := isinstance(value, Logits):
+        value = value.values
+    weak = type(value) in (float, int, bool)
+    if is_lazy(value):
+        array = value
+        if not storage_of(value.dtype):  # Objects that are not yet computed may be any numbers.
+            sample = np.zeros(1, float if value.dtype == object else value.dtype)
+            array = value.astype(as_array(name, sample).dtype)
+    elif type(value) is int and abs(value) < 2**53:
+        # Narrow, where that is exact, so that it does not force slower arithmetic.
+        array = np.array(value, np.int16 if abs(value) < 2**15 else np.float64)
+    else:
+        array = as_array(name, value, logits)
+    stacker = ""
+    if type(value) is tuple and value and hasattr(value[0], "shape"):
+        stacker = "torch" if is_tensor(value[0]) else "np"
+    return array, Input(array.shape, array.dtype, logits, weak, stacker)
+
+
+def settle(loss: Loss, arguments: Sequence[Any], values: Sequence[Any]) -> Settings:
+    named = zip(loss.arguments, arguments, strict=True)
+    return loss.settle(values, {n: x.temperature for n, x in named if isinstance(x, Logits)})
+
+
+def run(
+    loss: Loss,
+    arguments: Sequence[Any],
+    values: tuple[Any, ...],
+    out: Any = None,
+    request: Request = JUST_VALUE,
+    centre: float | None = None,
+) -> Any:
+    """Compute a loss from its arguments and its keywords' values, each in the loss's own order.
+
+    `centre` is for moments. Returns NotImplemented if an argument is lazy or has names.
+    """
+    key: list[Any] = [loss, request]
+    arrays: list[Any] = []
+    numbers = values
+    for value in arguments:
+        if type(value) is _ndarray:
+            key += value.dtype, value.shape, value.strides
+        elif value is None:
+            key.append(None)
+        elif type(value) is Logits and type(value.values) is _ndarray:
+            numbers += (value.temperature,)
+            value = value.values
+            key += Logits, value.dtype, value.shape, value.strides
+        elif has_names(value):
+            return NotImplemented
+        else:
+            numbers += (value.temperature,) if isinstance(value, Logits) else ()
+            try:
+                value, given = read(loss.arguments[len(arrays)], value)
+            except TypeError:
+                if any(map(has_names, arguments)):  # A frame's columns may name these labels.
+                    return NotImplemented
+                raise
+            if type(value) is not _ndarray:
+                return NotImplemented
+            key += given, value.strides
+        arrays.append(value)
+    key.append(numbers)
+    if out is None:
+        try:
+            prepared, constants, kinds = _calls[tuple(key)]
+        except (KeyError, TypeError):  # A value may not be hashable, such as a list of axes.
+            pass
+        else:
+            for place, kind in kinds:
+                if type(values[place]) is not kind and repr(values[place]) != kind:
+                    break
+            else:
+                arrays += constants
+                return prepared(arrays) if centre is None else prepared(arrays, centre=centre)
+        prepared, constants = _find(loss, arguments, arrays, values, request, key)
+        arrays += constants
+        return prepared(arrays) if centre is None else prepared(arrays, centre=centre)
+
+    view = target = as_output(out)
+    overlaps = [n for n, a in enumerate(arrays) if a is not None and _overlap(a, view)]
+    variables = [loss.arguments.index(operand) for operand, _ in request.derivatives]
+    in_place = bool(overlaps) and overlaps == variables and _same(arrays[variables[0]], view)
+    if overlaps and not in_place:
+        target = np.empty(view.shape, view.dtype)
+    key.insert(2, (target.dtype, target.shape, target.strides, in_place))
+    prepared, constants = _find(loss, arguments, arrays, values, request, key, target, in_place)
+    result = prepared([*arrays, *constants], out=target)
+    if target is not view:
+        view[...] = target
+    deliver(out, view)
+    return (result[0], out) if variables else out
+
+
+def _find(
+    loss: Loss,
+    arguments: Sequence[Any],
+    arrays: list[Any],
+    values: tuple[Any, ...],
+    request: Request,
+    key: list[Any],
+    out: Array | None = None,
+    in_place: bool = False,
+) -> tuple[Prepared, tuple[Array, Array]]:
+    """The prepared function, and the arrays that follow the arguments. It may convert those."""
+    kinds = _kinds(values)
+    with suppress(KeyError, TypeError):
+        prepared, constants, known = _calls[tuple(key)]
+        if known == kinds:
+            return prepared, constants
+    settings = settle(loss, arguments, values)
+    options = tuple(settings.options.values())
+    keeps = _is_constant(options) and all(a is None or storage_of(a.dtype) for a in arrays)
+    plan_key = (*key[:-1], options, _kinds(options), settings.facts)
+    if not (found := keeps and _plans.get(plan_key)):
+        inputs = {}
+        for number, (name, value) in enumerate(zip(loss.arguments, arguments, strict=True)):
+            if value is not None or name in loss.positional:
+                arrays[number], inputs[name] = read(name, value)
+        call = loss.bind(inputs, settings, request)
+        given = dict(zip(loss.arguments, arrays, strict=True)) | {ONES: _ones, PARAMETERS: None}
+        found = _prepare(Layout(call, given), request, out, in_place), call.parameters
+        if keeps:
+            _remember(_plans, plan_key, found)
+    prepared, defaults = found
+    constants = _ones, np.array(list((defaults | settings.parameters).values()))
+    if keeps and _is_constant(values):
+        _remember(_calls, tuple(key), (prepared, constants, kinds))
+    return prepared, constants
+
+
+def _prepare(layout: Layout, request: Request, out: Array | None, in_place: bool) -> Prepared:
+    match request.kind:
+        case "value":
+            return results.value(layout, out)
+        case "derivatives":
+            return gradients.prepare(layout, request.derivatives, out, in_place)
+        case "moments":
+            return results.moments(layout)
+        case "totals":
+            return results.totals(layout)
+        case "columns":
+            return results.columns(layout)
+
+
+def _remember(table: dict[Any, Any], key: Any, entry: Any) -> None:
+    if len(table) >= _REMEMBERED:
+        table.clear()
+    table[key] = entry
+
+
+def _kinds(options: tuple[Any, ...]) -> _Kinds:
+    """What equality does not tell of numeric options: True equals 1, but is no axis."""
+    return tuple(
+        (place, repr(option) if isinstance(option, tuple) else type(option))
+        for place, option in enumerate(options)
+        if not (option is None or isinstance(option, str | bool))
+    )
+
+
+def _is_constant(option: Any) -> bool:
+    """A tensor, for one, can be hashed and yet change in place."""
+    if isinstance(option, tuple):
+        return all(map(_is_constant, option))
+    return option is None or isinstance(option, int | float | str | np.generic)
+
+
+def _overlap(a: Array, b: Array) -> bool:
+    try:
+        return np.shares_memory(a, b, max_work=1000)  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def _same(a: Array, b: Array) -> bool:
+    return (a.ctypes.data, a.shape, a.strides, a.itemsize) == (
+        b.ctypes.data,
+        b.shape,
+        b.strides,
+        b.itemsize,
+    )

@@ -1,0 +1,162 @@
+"""Prepare a function from a call's arrays and `out` to its values, sums, moments or columns."""
+
+import inspect
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .._codegen.abi import SPREAD, TALLY, VALUE, WEIGHT
+from .._codegen.formula import EACH_ELEMENT, Derivative
+from .._inputs.arrays import Array
+from .._inputs.outputs import assign, check_shape
+from .layout import Layout
+from .plan import Plan, tally
+
+Prepared: TypeAlias = Callable[..., Any]
+# The sums of weighted values and of weights: numbers, or arrays if some axes are kept.
+Totals: TypeAlias = list[Any]
+_LIGHTEST, _HEAVIEST = 1e-290, 1e290
+_PASSED = "fastloss.", "numpy."  # A warning points at the first frame outside these.
+
+
+class Moments(NamedTuple):
+    """With d = weight·(value - centre) for each sample: Σd², Σd·weight and Σweight²."""
+
+    total: float
+    weight: float
+    samples: float
+    squares: float
+    products: float
+    square_weights: float
+    centre: float
+
+    def better_centre(self) -> float | None:
+        """The mean, if the squares about `centre` have rounded the scatter away."""
+        if not self.weight or not math.isfinite(mean := self.total / self.weight):
+            return None
+        shift = mean - self.centre
+        scatter = self.squares - shift * (2 * self.products - shift * self.square_weights)
+        far = scatter < self.squares * 1e-4 and not math.isclose(mean, self.centre, rel_tol=1e-13)
+        return mean if far else None
+
+
+def checked_weight(weight: Any) -> Any:
+    """Beyond these limits, weighted values or the reciprocal of this sum leave float64's range."""
+    outside = (weight > _HEAVIEST) | ((weight > 0) & (weight < _LIGHTEST))
+    if outside is not False and np.any(outside):
+        limits = f"{_LIGHTEST} and {_HEAVIEST}"
+        raise ValueError(f"the weights of a mean must sum to between {limits}: rescale them")
+    return weight
+
+
+def mean(total: Any, weight: Any) -> Any:
+    if type(weight) is float and _LIGHTEST <= weight <= _HEAVIEST:
+        return np.float64(total / weight)
+    if np.any(checked_weight(weight) == 0):
+        frames = (frame.frame.f_globals.get("__name__", "") for frame in inspect.stack(0))
+        level = next(n for n, name in enumerate(frames, 1) if not name.startswith(_PASSED))
+        warnings.warn("the mean of no samples is NaN", RuntimeWarning, stacklevel=level)
+    with np.errstate(all="ignore"):
+        return np.where(weight == 0, np.nan, np.divide(total, weight))[()]
+
+
+def value(
+    layout: Layout,
+    out: Array | None,
+    derivatives: Sequence[Derivative] = (),
+    in_place: bool = False,
+) -> Prepared:
+    """The layout may have `derivatives` to write on the way, which `scale` multiplies."""
+    call = layout.call
+    shape = call.result_shape
+    check_shape(out, shape, "result")
+    if call.reduction != "none":
+        sums = totals(layout, derivatives, in_place)
+        finish = mean if call.reduction == "mean" else lambda total, _: np.float64(total)
+
+        def reduced(arrays: list[Any], out: Array | None = None, scale: float = 0.0) -> Any:
+            result = finish(*sums(arrays, scale))
+            if call.keepdims:
+                result = np.reshape(result, shape)
+            if out is not None:
+                assign(out, result)
+            return result
+
+        return reduced
+    each = call.each_element
+    allocate = layout.allocator() if each else partial(np.empty, shape, call.dtype)
+    model = allocate() if out is None else out
+    axes = call.axes if call.keepdims else call.result_axes
+    layout = layout.adding(str(EACH_ELEMENT) if each else VALUE, model, axes, each)
+    run = Plan(layout, (*derivatives, *[EACH_ELEMENT] * each), in_place).run
+    unit = float(each and call.class_axis is not None)  # Rows write elements as derivatives.
+
+    def per_sample(arrays: list[Any], out: Array | None = None, scale: float = unit) -> Any:
+        arrays.append(result := allocate() if out is None else out)
+        run(arrays, scale)
+        return result if shape else result[()]
+
+    return per_sample
+
+
+def totals(
+    layout: Layout, derivatives: Sequence[Derivative] = (), in_place: bool = False
+) -> Callable[..., Totals]:
+    """The prepared function takes the arrays, and the scale of any derivatives."""
+    call = layout.call
+    if (reduced := call.reduced) is None:
+        run = Plan(layout, derivatives, in_place).run
+        return lambda arrays, scale=0.0: tally(run(arrays, scale))[:2]
+
+    # The kernel sums along the reduced axes that form one run, and NumPy along any others.
+    summed = layout.class_axes()
+    shape = [1 if axis in summed else length for axis, length in enumerate(call.shape)]
+    names = (VALUE, WEIGHT) if call.weighing else (VALUE,)
+    for name in names:
+        layout = layout.adding(name, np.empty(shape), call.axes, False)
+    rows = Plan(layout, derivatives, in_place)
+    count = float(math.prod(call.shape[axis] for axis in reduced))
+    finished = all(shape[axis] == 1 for axis in reduced)
+
+    def partly(arrays: list[Any], scale: float = 0.0) -> Totals:
+        parts = [np.zeros(shape) for _ in names]
+        rows.run([*arrays, *parts], scale)
+        with np.errstate(all="ignore"):
+            sums = [part.squeeze(reduced) if finished else part.sum(reduced) for part in parts]
+        return [sums[0], sums[1] if call.weighing else count]
+
+    return partly
+
+
+def moments(layout: Layout) -> Callable[[list[Any], float], Moments]:
+    """The prepared function takes the arrays, and a guess at the mean."""
+    run = Plan(layout).run
+    fields = itemgetter(*map(TALLY.index, ("total", "weight", "count", *SPREAD)))
+
+    def about(arrays: list[Any], centre: float) -> Moments:
+        return Moments._make((*fields(tally(run(arrays, 0.0, centre))), centre))
+
+    def centred(arrays: list[Any], centre: float) -> Moments:
+        found = about(arrays, centre)
+        return found if (better := found.better_centre()) is None else about(arrays, better)
+
+    return centred
+
+
+def columns(layout: Layout) -> Callable[[list[Any]], dict[str, Array]]:
+    call, shape = layout.call, layout.call.result_shape
+    for name, dtype in call.columns.items():
+        layout = layout.adding(name, np.empty(shape, dtype), call.sample_axes, False)
+    plan = Plan(layout)
+
+    def run(arrays: list[Any]) -> dict[str, Array]:
+        found = {name: np.empty(shape, dtype) for name, dtype in call.columns.items()}
+        plan.run([*arrays, *found.values()])
+        return found
+
+    return run

@@ -1,0 +1,1 @@
+"""What is done with losses: derivatives, sums over batches, and the comparison of two models."""

@@ -1,0 +1,58 @@
+"""Call a loss that users pass as a function, with its arguments by name."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from .._interop.compute import compute
+from .._runtime.call import Request
+from ..lang.declaration import Declaration
+
+
+def unwrapped(
+    loss: Callable[..., Any], arrays: Sequence[Any], options: Mapping[str, Any]
+) -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]:
+    """The call that a `functools.partial` would make."""
+    while isinstance(loss, partial):
+        arrays, options = (*loss.args, *arrays), loss.keywords | dict(options)
+        loss = loss.func
+    return loss, tuple(arrays), dict(options)
+
+
+def declared(loss: object) -> Declaration:
+    if not isinstance(loss, Declaration):
+        wanted = "a single loss of fastloss, such as fl.l2_loss, or one made with fastloss.lang"
+        raise ValueError(f"loss must be {wanted}, not {getattr(loss, '__name__', loss)!r}")
+    return loss
+
+
+def with_defaults(loss: Declaration, options: Mapping[str, Any]) -> dict[str, Any]:
+    if not options.keys() <= loss.defaults.keys():
+        raise ValueError(f"{loss.name} has no option {min(options.keys() - loss.defaults)!r}")
+    for name in loss.required:
+        if name not in options:
+            raise TypeError(f"{loss.name} needs its parameter {name!r}")
+    return {**loss.fixed, **loss.defaults, **options}
+
+
+def take_arrays(loss: Declaration, arrays: Sequence[Any], named: dict[str, Any]) -> tuple[Any, ...]:
+    """The loss's positional arguments. Those that were given by name are taken out of `named`."""
+    later = loss.positional[len(arrays) :]
+    found = (*arrays, *(named.pop(name) for name in later if name in named))
+    if len(found) != len(loss.positional) or not named.keys().isdisjoint(loss.positional):
+        names = ", ".join(loss.positional)
+        raise TypeError(f"{loss.name} takes the arrays ({names}), each once, but got {len(found)}")
+    return found
+
+
+def compute_by_name(
+    loss: Declaration,
+    positional: Sequence[Any],
+    named: Mapping[str, Any],
+    out: Any,
+    request: Request,
+    centre: float | None = None,
+) -> Any:
+    arguments = (*positional, *map(named.get, loss.keyword_arrays))
+    values, classes = tuple(map(named.get, loss.keywords)), loss.labels and named["classes"]
+    return compute(loss, arguments, values, out, request, centre, classes)

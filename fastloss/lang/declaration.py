@@ -1,0 +1,223 @@
+"""A declared loss: the function that users call, and what both kinds of loss share."""
+
+import inspect
+import math
+import traceback
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from .._codegen.abi import FACTOR, SAMPLE_WEIGHT
+from .._inputs.errors import Cure
+from .._interop.compute import compute
+from .._interop.roles import Roles
+from .._runtime.call import JUST_VALUE, Input, Settings
+from .domains import NUMBER, Domain
+from .graph import Expr, Graph, TraceError, Value, lift, node, rewrite
+
+IMMODERATE, ONE_TEMPERATURE = "a number too far from 1 for float32", "one temperature"
+# Logits of up to 1e29 are taken in float32 (`is_sound`), and must fit it over a temperature too.
+_MODERATE_TEMPERATURE = 1e6
+_RESERVED = {"argnums", "loss", "keepdims", "normalize"}
+_built_in: dict[str, "Declaration"] = {}
+
+
+class Signature(NamedTuple):
+    name: str
+    module: str
+    doc: str | None
+    operands: tuple[str, ...]
+    defaults: tuple[tuple[str, Any], ...]  # Of the formula's own keywords.
+    domains: tuple[tuple[str, Domain], ...]
+
+
+class Declaration(Roles):
+    """Instances are the public losses. A built-in one may have a subclass of its own."""
+
+    # `__call__` is a function of each instance, so that Python itself binds its arguments.
+    __slots__ = ("__call__",)
+    __call__: Callable[..., Any]
+    options: ClassVar[Mapping[str, Any]]  # With their defaults. Every loss of the kind has them,
+    fixed: ClassVar[Mapping[str, Any]] = {}  # but these cannot be given.
+    keyword_arrays: ClassVar[tuple[str, ...]] = (SAMPLE_WEIGHT,)
+
+    def __init__(self, signature: Signature, graph: Graph) -> None:
+        self.signature, self.graph, self.domains = signature, graph, dict(signature.domains)
+        self.name, self.positional = signature.name, signature.operands
+        self.arguments = (*self.positional, *self.keyword_arrays)
+        shared = {**self.options, SAMPLE_WEIGHT: None, "out": None}
+        self.defaults = {n: x for n, x in shared.items() if n not in self.fixed}
+        self.defaults |= dict(signature.defaults)
+        self.required = [n for n, x in signature.defaults if x is inspect.Parameter.empty]
+        passed_apart = {*self.keyword_arrays, *["classes"] * bool(self.labels)}
+        self._parameters = [n for n, _ in signature.defaults if n not in passed_apart]
+        self.keywords = (*self.options, *self._parameters)
+        self.__name__ = self.__qualname__ = self.name
+        self.__module__, self.__doc__ = signature.module, signature.doc
+        self.__call__ = self.__wrapped__ = self._function()
+        if signature.module.startswith("fastloss."):
+            _built_in[self.name] = self
+
+    @classmethod
+    def of(cls, formula: Callable[..., Any], domains: Mapping[str, Domain]) -> Self:
+        signature = cls._read(formula, domains)
+        keywords = {
+            name: node("operand" if name in cls.keyword_arrays else "parameter", data=name)
+            for name, _ in signature.defaults
+        }
+        try:
+            root = formula(*map(cls.stand_in, signature.operands), **keywords)
+            if root is None:
+                raise TraceError("a formula must return its value")
+            graph = Graph.of(cls.checked(lift(root)))
+        except TraceError as error:
+            raise TraceError(f"{signature.name}{_place(error)}: {error}") from error
+        loss = cls(signature, graph)
+        for name in loss._parameters:
+            if name not in loss.required:
+                loss.domains.get(name, NUMBER).parameters(name, loss.defaults[name])
+        return loss
+
+    @classmethod
+    def _read(cls, formula: Callable[..., Any], domains: Mapping[str, Domain]) -> Signature:
+        name = getattr(formula, "__name__", "loss")
+        operands, defaults = [], {}
+        for key, given in inspect.signature(formula).parameters.items():
+            if key in {*cls.options, *_RESERVED, SAMPLE_WEIGHT, "out"} or key.startswith("__"):
+                raise TypeError(f"{name} cannot have its own {key!r}, which fastloss uses")
+            if given.kind == given.KEYWORD_ONLY:
+                defaults[key] = given.default
+            elif given.kind > given.POSITIONAL_OR_KEYWORD or given.default is not given.empty:
+                raise TypeError(
+                    f"{name} has `{given}`, but a formula takes its arrays by name and without "
+                    "defaults, then a *, then its parameters"
+                )
+            else:
+                operands.append(key)
+        if not operands:
+            raise TypeError(f"{name} must take at least one array")
+        for key, domain in domains.items():
+            if key not in (*operands, *defaults):
+                raise TypeError(f"{key!r} has a domain, but {name} has no such argument")
+            if not isinstance(domain, Domain):
+                raise TypeError(f"{key}={domain!r} is no domain, such as lang.interval(0, 1)")
+        described = tuple(operands), tuple(defaults.items()), tuple(domains.items())
+        return Signature(name, formula.__module__ or "", formula.__doc__, *described)
+
+    @staticmethod
+    def stand_in(name: str) -> Any:
+        """What the formula gets for an operand."""
+        raise NotImplementedError
+
+    @staticmethod
+    def checked(root: Expr) -> Expr:
+        return root
+
+    def _function(self) -> Callable[..., Any]:
+        def listed(names: Iterable[str]) -> str:
+            return "".join(f"{repr(self.fixed[n]) if n in self.fixed else n}, " for n in names)
+
+        rest = f"{listed(['out'])}__request, None, classes" if self.labels else listed(["out"])
+        source = (
+            f"def function({listed(self.positional)}*, {listed(self.defaults)}):\n"
+            f"    return __compute(__loss, ({listed(self.arguments)}), ({listed(self.keywords)}), "
+            f"{rest})"
+        )
+        scope = {
+            "__name__": __name__,
+            "__compute": compute,
+            "__loss": self,
+            "__request": JUST_VALUE,
+        }
+        exec(source, scope)  # The names come from a Python signature, so they are identifiers.
+        function: Any = scope["function"]
+        function.__kwdefaults__ = {n: x for n, x in self.defaults.items() if n not in self.required}
+        function.__name__ = function.__qualname__ = self.name
+        return function
+
+    def settle(self, values: Sequence[Any], temperatures: Mapping[str, float]) -> Settings:
+        parameters, facts, count = {FACTOR: 1.0}, [], len(self.options)
+        for name, value in zip(self._parameters, values[count:], strict=True):
+            domain = self.domains.get(name, NUMBER)
+            parameters |= (found := domain.parameters(name, value))
+            least, most = domain.moderate
+            if any(0 < abs(x) < least or most < abs(x) < math.inf for x in found.values()):
+                facts.append(IMMODERATE)
+        for name, temperature in temperatures.items():
+            if temperature != 1:
+                parameters |= _inverse(name, temperature)
+            if not 1 / _MODERATE_TEMPERATURE <= temperature <= _MODERATE_TEMPERATURE:
+                facts.append(IMMODERATE)
+        if len(temperatures) > 1 and len(set(temperatures.values())) == 1:
+            facts.append(ONE_TEMPERATURE)
+        options = dict(zip(self.options, values, strict=False))
+        return Settings(options, parameters, frozenset((*parameters, *facts)))
+
+    def specialised(self, facts: frozenset[str], **rules: Callable[[Expr], Value]) -> Graph:
+        """The graph without the branches that these facts rule out."""
+        return Graph.of(rewrite(self.graph.root, {"fact": lambda x: x.data in facts, **rules}))
+
+    def takes(self, cure: Cure) -> bool:
+        if not {*cure.options, *cure.arguments} <= {*self.positional, *self.defaults}:
+            return False
+        return cure.for_labels in (None, self.labels in cure.arguments)
+
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        """Equal for the same loss in another process."""
+        return type(self), self.signature._replace(module=""), self.graph
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A user's loss travels as its graph, so it may come from a notebook or a closure."""
+        if _built_in.get(self.name) is self:
+            return _find_built_in, (self.name,)
+        return _restore, (type(self), self.signature, self.graph)
+
+    def __get__(self, *_: Any) -> Self:
+        """With this, help() and doctest take it for a function."""
+        return self
+
+    def __repr__(self) -> str:
+        return f"<loss {self.name}>"
+
+
+def _find_built_in(name: str) -> Declaration:
+    return _built_in[name]
+
+
+@lru_cache(128)  # A worker gets the same loss with each task, and keeps its plans.
+def _restore(kind: type[Declaration], signature: Signature, graph: Graph) -> Declaration:
+    return kind(signature, graph)
+
+
+def _place(error: TraceError) -> str:
+    """The last line outside fastloss and NumPy on the way to an error."""
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in ("fastloss", "numpy"):
+            (found,) = traceback.StackSummary.extract(iter([(frame, line)]))
+            return f", at {found.filename}:{line}" + f", `{found.line}`" * bool(found.line)
+    return ""
+
+
+def _inverse(name: str, temperature: float) -> dict[str, float]:
+    """1 / temperature, and what rounding takes from that."""
+    inverse = 1 / temperature
+    (a, b), (c, d) = temperature.as_integer_ratio(), inverse.as_integer_ratio()
+    key = f"{name} inverse temperature"
+    return {key: inverse, f"{key} residue": (b * d - a * c) / (a * d)}
+
+
+def fits_float32(graph: Graph, facts: frozenset[str]) -> bool:
+    """Whether float32 can hold a formula's own numbers."""
+    info, sizes = np.finfo(np.float32), [abs(float(x)) for x in graph.data_of("constant")]
+    beyond = any(0 < x < float(info.tiny) or float(info.max) < x < math.inf for x in sizes)
+    return IMMODERATE not in facts and not beyond
+
+
+def refuse_logits(inputs: Mapping[str, Input], allowed: Sequence[str] = ()) -> None:
+    for name, given in inputs.items():
+        if given.logits and name not in allowed:
+            hint = f"; only {' and '.join(allowed)} can be, and the truth comes first"
+            raise ValueError(f"{name} cannot be Logits here{hint * bool(allowed)}")

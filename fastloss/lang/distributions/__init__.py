@@ -1,0 +1,1 @@
+"""Rows as distributions: their forms, normalisers and differences, labels, and their faults."""

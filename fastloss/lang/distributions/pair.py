@@ -1,0 +1,77 @@
+"""The probabilities of two rows, and their difference, which is better known than they are."""
+
+from ..._codegen.formula import Rows, Step
+from ..._codegen.simd.elementary import exp, exp_and_expm1, exp_floor, log_ratio
+from ..._codegen.simd.exact import cancelling_fma, exact_difference
+from ..._codegen.simd.lanes import Lanes, fma, limits, maximum, where
+from .forms import Logits, Raw, Weights, boost
+from .mass import Normaliser
+
+
+def logit_gap(p: Logits, z: Lanes, w: Lanes, shift: tuple[Lanes, Lanes]) -> Lanes:
+    """(w - z - shift) / temperature, to its own last digit. NaN if either is masked."""
+    high, low = exact_difference(w, z)
+    return p.over_temperature((high - shift[0]) + (low - shift[1]))
+
+
+class Pair:
+    """Rounded totals leave the differences with a sum, the *drift*, that should be 0."""
+
+    def __init__(
+        self, rows: Rows, p: Normaliser, q: Normaliser, one_temperature: bool, lifted: bool
+    ) -> None:
+        """If `lifted`, all three are times `scale`, and each probability is a normal number."""
+        self.p, self.q = p, q
+        raw = [isinstance(side.form, Raw) for side in (p, q)]
+        of_logits = all(isinstance(side.form, Logits) for side in (p, q))
+        self._logits = of_logits and one_temperature and not rows.precise
+        self._weights = all(isinstance(side.form, Weights) for side in (p, q))
+        # Otherwise a difference has the errors of its two probabilities.
+        self.exact = self._logits or self._weights or all(raw)
+        # Raw numbers in the precise trace may be near the top of the range, and must be added.
+        scale = 0.25 if rows.precise and any(raw) else 2.0 ** boost(rows.real)
+        self.scale, self._lifted = scale if lifted else 1.0, lifted
+        if self._logits:
+            self._shift, self._per_mass = exact_difference(q.peak, p.peak), self.scale / p.total
+            self._log_totals = log_ratio(p.total, q.total).log
+
+    def _scaled(self, side: Normaliser, at: Step) -> Lanes:
+        form, x = side.form, at[side.form.name]
+        tiny = float(limits(x.kind).tiny) * 4 * self._lifted
+        if isinstance(form, Logits) and not form.rows.precise:
+            per_mass = self.scale / 2.0 ** boost(x.kind) / side.total
+            return fma(form.lifted(x, side.peak).mass, per_mass, tiny)
+        return fma(form.mass(x, side.peak), side.normalised(side.total.like(self.scale)), tiny)
+
+    def at(self, at: Step) -> tuple[Lanes, Lanes, Lanes]:
+        """p's probability, q's, and q's minus p's."""
+        p, q = self.p, self.q
+        a, b = at[p.form.name], at[q.form.name]
+        if self._logits:
+            return self._from_gap(a, b)
+        u, v = self._scaled(p, at), self._scaled(q, at)
+        if self._weights:
+            gap = cancelling_fma(fma(a, self.scale, 0), -(q.total / p.total), fma(b, self.scale, 0))
+            return u, v, gap * (1 / q.total)
+        return u, v, v - u
+
+    def _from_gap(self, z: Lanes, w: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+        """The smaller mass comes from the larger, since separate errors would be magnified."""
+        p, q = self.p, self.q
+        assert isinstance(p.form, Logits)
+        x = logit_gap(p.form, z, w, self._shift) - self._log_totals
+        a, b = p.form.log_mass(z, p.peak), q.form.log_mass(w, q.peak) - self._log_totals
+        rises = (x > 0) | (b - a > 1)  # Beside a mask, x is NaN.
+        shrinkage, fall = exp_and_expm1(maximum(-abs(x), exp_floor(x.kind)))
+        larger = exp(maximum(a, b)) * self._per_mass
+        drop = larger * fall
+        if self._lifted:  # A floor far above the subnormals keeps the products out of them too.
+            tiny = self.scale * 2.0**-100
+            larger, smaller = larger + tiny, fma(larger, shrinkage, tiny)
+        else:
+            smaller = larger * shrinkage
+        return (
+            where(rises, smaller, larger),
+            where(rises, larger, smaller),
+            where(rises, -drop, drop),
+        )

@@ -1,0 +1,122 @@
+"""Bind a call of a rowwise loss: which form each distribution has, and which formula serves."""
+
+import math
+from collections.abc import Mapping
+from types import MappingProxyType
+
+from .._codegen.abi import SAMPLE_WEIGHT
+from .._codegen.formula import Derivative, Formula, Unit
+from .._inputs import options as check
+from .._inputs.arrays import is_float, result_dtype
+from .._runtime.call import Binding, Call, Input, Request, Settings
+from . import shapes
+from .declaration import ONE_TEMPERATURE, Declaration, Signature, fits_float32, refuse_logits
+from .distributions import labels
+from .distributions.faults import RowFaults
+from .distributions.forms import LABELS, FormName, Forms, tolerance_of
+from .distributions.nodes import Distribution, expansion
+from .graph import Graph, Level
+from .sweeps import Completed, GraphRows
+
+# 1%, and enough more that a row such as [0.33, 0.33, 0.33] passes however it rounds.
+_SUM_TOLERANCE = 0.010001
+
+
+class Rowwise(Declaration):
+    options = MappingProxyType(
+        {"axis": -1, "normalize": None, "reduction": "none", "errors": "raise", "keepdims": False}
+    )
+    stand_in = Distribution
+
+    def __init__(self, signature: Signature, graph: Graph) -> None:
+        self.sides = tuple(name for name in signature.operands if name != self.grid)
+        if bounded := set(self.sides) & dict(signature.domains).keys():
+            raise TypeError(f"{min(bounded)} is a distribution, which takes no other domain")
+        super().__init__(signature, graph)
+
+    def handmade(self, forms: Forms, facts: frozenset[str]) -> Formula | None:
+        """A formula to use in place of the graph's, with the gradient by the last operand."""
+        return None
+
+    def bind(self, inputs: Mapping[str, Input], settings: Settings, request: Request) -> Call:
+        refuse_logits(inputs, () if self.grid else self.sides)
+        options = settings.options
+        normalize = check.choice("normalize", options["normalize"], None, True, False)
+        reduction = check.choice("reduction", options["reduction"], "none", "sum", "mean")
+        labelled = labels.find(self, inputs, options["axis"])
+        sides = {name: inputs[name] for name in self.sides if name != labelled}
+        shape, axis = shapes.broadcast_rows(sides, options["axis"])
+        every = tuple(range(len(shape)))
+        if request.whole and normalize is None:
+            labels.refuse_unclear_rows(self, inputs, labelled, shape, axis)
+        if request.whole and (reduction != "none" or request.kind == "columns"):
+            shapes.refuse_outer_product(sides, shape, every)
+        bindings = {
+            name: Binding(name, shapes.trailing(every, len(side.shape)), picked=bool(labelled))
+            for name, side in sides.items()
+        }
+        forms = {name: _form(name, side, normalize, settings) for name, side in sides.items()}
+        parameters = dict.fromkeys(settings.parameters, math.nan) | {
+            tolerance_of(name): _SUM_TOLERANCE if form == "probabilities" else math.inf
+            for name, form in forms.items()
+        }
+        if labelled:
+            axes = labels.axes(labelled, inputs[labelled], sides, shape, axis)
+            bindings[LABELS] = Binding(labelled, axes, per_class=False)
+        parameters |= labels.parameters(labelled, settings.facts, request)
+        if weights := inputs.get(SAMPLE_WEIGHT):
+            axes = shapes.weight_axes(
+                weights, every[:axis] + every[axis + 1 :], shape, request.whole
+            )
+            bindings[SAMPLE_WEIGHT] = Binding(SAMPLE_WEIGHT, axes, per_class=False)
+
+        facts = settings.facts | {*inputs, *bindings}
+        graph = self.specialised(facts, **expansion(forms, bool(self.grid)))
+        each_element = graph.root.level == Level.ELEMENT
+        if each_element and (reduction != "none" or request.kind != "value"):
+            raise ValueError(
+                f"{self.name} has a value for each class, and so no sum, mean or derivative: for "
+                "one a row, put lang.sum around its formula"
+            )
+        formula = self._formula(graph, forms, facts, request)
+        logits = [side.logits for side in sides.values()]
+        single = (
+            all(is_float(side.dtype) and side.dtype.itemsize <= 4 for side in sides.values())
+            and fits_float32(graph, facts)
+            and formula.fits_float32(shape[axis])
+            and not (labelled and request.derivatives and shape[axis] > labels.FLOAT32_CLASSES)
+            # A derivative by probabilities may divide by them masses that float32's exp flushes.
+            and not (any(logits) and any(not inputs[x].logits for x, _ in request.derivatives))
+        )
+        return Call(
+            formula,
+            single,
+            shape,
+            bindings,
+            parameters,
+            result_dtype(*(side.dtype for side in sides.values())),
+            reduction,
+            raises=check.choice("errors", options["errors"], "raise", "nan") == "raise",
+            explain=RowFaults(self, bindings, forms, shape, axis),
+            class_axis=axis,
+            each_element=each_element,
+            keepdims=check.choice("keepdims", options["keepdims"], False, True),
+            weighing=Unit() if weights else None,
+        )
+
+    def _formula(
+        self, graph: Graph, forms: Forms, facts: frozenset[str], request: Request
+    ) -> Formula:
+        handmade = self.handmade(forms, facts)
+        own = Derivative(self.positional[-1]) if handmade else None
+        lacking = tuple(wanted for wanted in request.derivatives if wanted != own)
+        derived = GraphRows(graph, tuple(forms.items()), ONE_TEMPERATURE in facts, lacking)
+        return derived if not handmade else Completed(handmade, derived) if lacking else handmade
+
+
+def _form(name: str, side: Input, normalize: bool | None, settings: Settings) -> FormName:
+    if side.logits:
+        return "tempered" if f"{name} inverse temperature" in settings.facts else "logits"
+    if normalize is False:
+        return "raw"
+    return "probabilities" if normalize is None and is_float(side.dtype) else "weights"

@@ -1,0 +1,191 @@
+"""Cross-entropy and perplexity."""
+
+import math
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .. import lang
+from .._codegen.abi import SAMPLE_WEIGHT
+from .._codegen.float_mode import in_standard_mode
+from .._codegen.formula import Derivative, Formula
+from .._inputs import cures
+from .._inputs.arrays import as_float64, is_float
+from .._inputs.containers import as_array
+from .._inputs.errors import InputValueError
+from .._inputs.options import Axis, Errors
+from .._runtime.call import ONES, Ambiguity, Binding, Call, Input, Request, Settings
+from ..lang import Distribution, Expr
+from ..lang.distributions import labels
+from ..lang.distributions.forms import LABELS, Forms
+from ..lang.domains import WEIGHT, Optional
+from ..lang.faults import check_all
+from ..lang.graph import lift
+from ..lang.math import given
+from ..lang.shapes import squeezed
+from ..lang.signatures import Data
+from .class_weights import WeighsClasses
+from .clipping import CLIP, refuse_clipped_logits
+from .cross_entropy_terms import SEVERAL_IN_A_ROW, CrossEntropy, LabelCrossEntropy, Labelled
+from .surprise import CLASS_WEIGHT
+
+_MARKS = "p may hold marks"
+_SMOOTHING = Optional(0, 1, "between 0 and 1")
+
+
+class _CrossEntropy(WeighsClasses):
+    keyword_arrays = SAMPLE_WEIGHT, CLASS_WEIGHT
+    labels, class_weights, adapted = "p", CLASS_WEIGHT, 3
+
+    def weights(self, given: Any, axis: Any) -> tuple[Any, float, float]:
+        weights = as_array(CLASS_WEIGHT, given)
+        values = as_float64(weights)
+        least, most = values.min(initial=1, where=values != 0), values.max(initial=0)
+        if not (least > 0 and most < np.inf):
+            check_all(CLASS_WEIGHT, weights, WEIGHT)
+        return weights, least, most
+
+    def handmade(self, forms: Forms, facts: frozenset[str]) -> Formula:
+        weighted, smoothed, clipped = (
+            x in facts for x in (CLASS_WEIGHT, "label_smoothing", "clip")
+        )
+        if LABELS in facts:
+            return LabelCrossEntropy(weighted, smoothed, forms["q"], clipped)
+        return CrossEntropy(forms["p"], forms["q"], weighted, smoothed, clipped, _MARKS in facts)
+
+    def bind(self, inputs: Mapping[str, Input], settings: Settings, request: Request) -> Call:
+        p, q, facts = inputs["p"], inputs["q"], settings.facts
+        refuse_clipped_logits(q, settings)
+        marks = request.whole and settings.options["normalize"] is None and _are_marks(p, q)
+        call = super().bind(
+            inputs, settings._replace(facts=facts | {_MARKS} if marks else facts), request
+        )
+        axis, labelled = call.class_axis or 0, LABELS in call.bindings
+        weighted, smoothed = CLASS_WEIGHT in inputs, "label_smoothing" in facts
+        if weighted:
+            if (found := inputs[CLASS_WEIGHT].shape) != (count := call.shape[axis],):
+                raise ValueError(f"class_weight has shape {found}, but there are {count} classes")
+            if call.reduction == "mean" and Derivative("p") in request.derivatives:
+                raise ValueError(
+                    "with class_weight, p moves the mean's divisor too: use reduction='sum'"
+                )
+            call.bindings[CLASS_WEIGHT] = Binding(CLASS_WEIGHT, (axis,), picked=labelled)
+        elif smoothed:
+            call.bindings[CLASS_WEIGHT] = Binding(ONES, ())
+        if labelled and (weighted or call.weighing or labels.IGNORED in facts):
+            call.weighing = Labelled(weighted, smoothed)
+        elif weighted:
+            call.weighing = getattr(call.formula, "handmade", call.formula)
+        if marks and not labelled:
+            error, test = partial(_several_ones, q.logits), partial(_has_several_ones, axis)
+            call.ambiguity = Ambiguity(SEVERAL_IN_A_ROW, error, test)
+        return call
+
+
+def _are_marks(p: Input, q: Input) -> bool:
+    """Whether p is of a type and shape that binary labels and multi-hot rows have too."""
+    alike = squeezed(p.shape) == squeezed(q.shape) and len(p.shape) >= len(q.shape)
+    return not p.logits and not is_float(p.dtype) and alike
+
+
+def _has_several_ones(axis: int, arrays: Mapping[str, Any]) -> Any:
+    p, counts = arrays["p"], arrays.get(SAMPLE_WEIGHT, 1) > 0
+    return ((p.sum(axis) > 1) & counts).any() & ~((p.max(axis) > 1) & counts).any()
+
+
+def _several_ones(of_logits: bool) -> InputValueError:
+    return InputValueError(
+        "p is 0 or 1 throughout, with several ones in a row, so it could hold binary labels, "
+        "multi-hot rows or counts",
+        [cures.binary("p", "q", of_logits), cures.MULTI_HOT, cures.normalize("counts")],
+    )
+
+
+@lang.rowwise.using(
+    _CrossEntropy, base=lang.BASE, ignore_index=labels.LABEL, label_smoothing=_SMOOTHING, clip=CLIP
+)
+def cross_entropy(
+    p: Distribution,
+    q: Distribution,
+    *,
+    base: float | None = None,
+    ignore_index: int | str | None = None,
+    class_weight: Data | None = None,
+    label_smoothing: float = 0.0,
+    classes: Data | None = None,
+    clip: float | None = None,
+) -> Expr:
+    """Cross-entropy, ``H(p, q) = -Σ p·log q``. It is inf where p has mass and q has none.
+
+    Args:
+        p: The truth: a distribution, or class labels, one for each row of q.
+        q: The prediction: probabilities, counts or `Logits`.
+        ignore_index: Rows with this label give 0, do not count in the mean, and may hold anything.
+        class_weight: Multiplies each class's term: an array, or a dict by label. A row weighs
+            ``Σ class_weight·p`` in the mean.
+        label_smoothing: The share of the uniform distribution to mix into p.
+        classes: The label of each column of q, such as an estimator's ``classes_``. By default
+            they are a frame's column names, if the labels are among them, and else 0, 1, 2, …
+        clip: The least that a probability of q counts as.
+
+    The other options are those of `entropy`.
+
+    >>> import fastloss as fl
+    >>> fl.cross_entropy([1, -100], fl.Logits([[0, 0], [3, 1]]), ignore_index=-100, base=2)
+    array([1., 0.])
+    """
+    smoothed = p.prob * (1 - label_smoothing) + label_smoothing / lang.sum(1)
+    target = lang.where(given(label_smoothing), smoothed, p.prob)
+    target *= lang.where(given(class_weight), lift(class_weight), 1)
+    clipped = lang.where(q.prob < lift(clip), lang.log(lift(clip)), q.log_prob)
+    return -lang.sum(lang.times(target, lang.where(given(clip), clipped, q.log_prob)))
+
+
+def perplexity(
+    p: Data,
+    q: Data,
+    *,
+    axis: Axis = -1,
+    normalize: bool | None = None,
+    sample_weight: Data | None = None,
+    errors: Errors = "raise",
+    ignore_index: int | str | None = None,
+    class_weight: Data | None = None,
+    label_smoothing: float = 0.0,
+    classes: Data | None = None,
+    clip: float | None = None,
+) -> np.float64:
+    """The exponential of the mean `cross_entropy`, as a float64, with that function's options.
+
+    >>> import fastloss as fl
+    >>> print(fl.perplexity([0, 3], fl.Logits([[0.0] * 4] * 2)).round(12))
+    4.0
+    """
+    mean: Any = cross_entropy(
+        p,
+        q,
+        reduction="mean",
+        axis=axis,
+        normalize=normalize,
+        sample_weight=sample_weight,
+        errors=errors,
+        ignore_index=ignore_index,
+        class_weight=class_weight,
+        label_smoothing=label_smoothing,
+        classes=classes,
+        clip=clip,
+    )
+    return (
+        exponential(mean) if isinstance(mean, float) else mean.map_blocks(exponential, dtype=float)
+    )
+
+
+@in_standard_mode
+def exponential(x: float) -> np.float64:
+    """exp, which overflows to inf without a warning."""
+    try:
+        return np.float64(math.exp(x))
+    except OverflowError:
+        return np.float64(math.inf)

@@ -1,0 +1,84 @@
+"""KL divergence of normal distributions."""
+
+import math
+from dataclasses import replace
+from typing import Protocol, Unpack, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import lang
+from .._codegen.simd.elementary import log_quotient, series_remainder
+from .._codegen.simd.lanes import Lanes, where
+from .._inputs.options import Axes, Reduction
+from ..lang import Expr
+from ..lang.decorators import typed
+from ..lang.elements import Pointwise
+from ..lang.graph import node
+from ..lang.math import define
+from ..lang.signatures import Data, Floats, Named, Options, Reduced
+
+_DEVIATION = replace(lang.POSITIVE, subject="a standard deviation")
+
+
+def _log_remainder(a: Lanes, b: Lanes) -> Lanes:
+    """r - 1 - log r, with r = a / b. Up to ln 2 / 2 it comes from the series of exp."""
+    x = log_quotient(a, b)
+    return where(abs(x) < 0.34, series_remainder(x), (a - b) / b - x)
+
+
+define(
+    "log remainder",
+    _log_remainder,
+    lambda t, y, a, b: t / a * ((a - b) / b),
+    lambda t, y, a, b: t / b * ((b - a) / b),
+)
+
+
+class _Broadcasting(Pointwise):
+    broadcasts = True
+
+
+# fmt: off
+class _Signature(Named, Protocol):
+    @overload
+    def __call__(  # type: ignore[overload-overlap]
+        self, mean_p: Data, std_p: Data, mean_q: Data, std_q: Data, *, reduction: Reduced,
+        axis: None = None, base: float | None = None, out: None = None, **options: Unpack[Options],
+    ) -> np.float64: ...
+    @overload
+    def __call__(
+        self, mean_p: Data, std_p: Data, mean_q: Data, std_q: Data, *,
+        reduction: Reduction = "none", axis: Axes = None, base: float | None = None,
+        out: ArrayLike | None = None, **options: Unpack[Options],
+    ) -> Floats: ...
+# fmt: on
+
+
+@typed(_Signature)
+@lang.pointwise.using(
+    _Broadcasting,
+    mean_p=lang.FINITE,
+    std_p=_DEVIATION,
+    mean_q=lang.FINITE,
+    std_q=_DEVIATION,
+    base=lang.BASE,
+)
+def gaussian_kl(
+    mean_p: Expr, std_p: Expr, mean_q: Expr, std_q: Expr, *, base: float | None = None
+) -> Expr:
+    """KL(p‖q) of two normal distributions, in closed form. The four arguments broadcast.
+
+    It is ``log(std_q / std_p) + (std_p² + (mean_p - mean_q)²) / (2·std_q²) - 1/2``. The options are
+    those of `l1_loss`: ``reduction="sum", axis=-1`` gives the KL of diagonal Gaussians.
+
+    >>> import fastloss as fl
+    >>> print(fl.gaussian_kl(0, 1, 2, 1))
+    2.0
+    """
+    stretch, apart = (std_p - std_q) / std_q, mean_p - mean_q
+    fits = abs(apart) < math.inf  # Otherwise the means are halved first.
+    shift = lang.where(fits, apart, mean_p * 0.5 - mean_q * 0.5) / std_q
+    shift = lang.where(fits, shift, shift + shift)
+    # Three terms, none of them negative.
+    return node("log remainder", std_p, std_q) + stretch * 0.5 * stretch + shift * 0.5 * shift

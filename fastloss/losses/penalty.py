@@ -1,0 +1,34 @@
+"""The elastic-net penalty."""
+
+from types import MappingProxyType
+from typing import Protocol
+
+import numpy as np
+
+from .. import lang
+from ..lang.decorators import typed
+from ..lang.elements import Pointwise
+from ..lang.signatures import Data, Named
+
+
+class _Summed(Pointwise):
+    fixed = MappingProxyType(
+        {"reduction": "sum", "axis": None, "errors": "raise", "sample_weight": None, "out": None}
+    )
+
+
+class _Signature(Named, Protocol):
+    def __call__(self, theta: Data, *, l1: float = 0.0, l2: float = 0.0) -> np.float64: ...
+
+
+@typed(_Signature)
+@lang.pointwise.using(_Summed, l1=lang.NON_NEGATIVE, l2=lang.NON_NEGATIVE)
+def penalty(theta: lang.Expr, *, l1: float = 0.0, l2: float = 0.0) -> lang.Expr:
+    """``l1·Σ|θ| + l2·Σθ²`` over all elements, as a float64.
+
+    >>> import fastloss as fl
+    >>> print(fl.penalty([3.0, -4.0], l1=1, l2=0.5))
+    19.5
+    """
+    # l2 comes before the second θ, so that a small strength keeps a large square in range.
+    return lang.times(l1, abs(theta)) + lang.times(lang.times(l2, theta), theta)
