@@ -10,8 +10,9 @@ import numpy as np
 
 import fastloss as fl
 
-MEASURES = "entropy", "cross_entropy", "kl_divergence", "js_divergence", "perplexity", "compare"
-POINTWISE = "l1_loss", "l2_loss", "binary_cross_entropy"
+from . import table
+
+MEASURES, POINTWISE = (*table.MEASURES, "perplexity", "compare"), table.POINTWISE
 UFUNCS = "entr", "rel_entr", "xlogy"
 IGNORED, TEMPERATURE, SMOOTHING, STRENGTH = -100, 2.0, 0.1, 0.01
 _DISTINCT = 2**21  # Random values to draw; larger inputs repeat them.
@@ -154,6 +155,7 @@ def ours(case: Case, inputs: Inputs) -> Callable[[], Any]:
         "l2": (STRENGTH, case.function in ("penalty", "structural_risk")),
     }
     options = {name: value for name, (value, used) in candidates.items() if used}
+    options |= table.TABLE[case.function].parameters if case.function in table.TABLE else {}
     weights = {} if inputs.weights is None else {"sample_weight": inputs.weights}
     function = getattr(fl, case.function)
     if "accumulate" in case.options:

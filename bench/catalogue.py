@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from .cases import Case
+from .table import ROWS, Row
 
 P, Z, LABELS, VALUES = "probabilities", "logits", "labels", "values"
 LARGE, MEDIUM = 2**25, 10**5
@@ -37,6 +38,16 @@ FUNCTIONS = [
     Case("penalty", (VALUES,)),
     Case("structural_risk", (VALUES, VALUES, VALUES)),
 ]
+
+
+def _usual_cases(row: Row) -> list[Case]:
+    if row.is_rowwise:
+        return [Case(row.name, (form,) * len(row.operands)) for form in (P, Z)]
+    return [Case(row.name, row.operands, options=("mean",))]
+
+
+_LISTED = {case.function for case in FUNCTIONS}
+FUNCTIONS += [case for row in ROWS if row.name not in _LISTED for case in _usual_cases(row)]
 CORE = FUNCTIONS[:7]
 ENTROPY, LOSS, KL = FUNCTIONS[0], FUNCTIONS[2], FUNCTIONS[6]
 

@@ -8,10 +8,14 @@ from collections.abc import Callable
 from typing import Any
 
 from .cases import IGNORED, MEASURES, SMOOTHING, STRENGTH, TEMPERATURE, Case
+from .table import TABLE
 
 
 class Formulas:
-    """With NumPy's names. A subclass replaces what its library has a better way to do."""
+    """With NumPy's names. A subclass replaces what its library has a better way to do.
+
+    A loss without a method here is computed as the table has it.
+    """
 
     def __init__(self, case: Case, xp: Any) -> None:
         self.case, self.xp, self.axis = case, xp, case.axis
@@ -28,6 +32,10 @@ class Formulas:
     def log_softmax(self, z: Any) -> Any:
         shifted = z - z.max(self.axis, keepdims=True)
         return shifted - self.xp.log(self.xp.exp(shifted).sum(self.axis, keepdims=True))
+
+    def softmax(self, z: Any) -> Any:
+        masses = self.xp.exp(z - z.max(self.axis, keepdims=True))
+        return masses / masses.sum(self.axis, keepdims=True)
 
     def logsumexp(self, z: Any) -> Any:
         peak = z.max(self.axis, keepdims=True)
@@ -97,21 +105,10 @@ class Formulas:
         steps = steps if terms.dtype == steps.dtype else self.widen(steps)
         return ((terms[..., 1:] + terms[..., :-1]) * steps).sum(-1) / 2
 
-    def gaussian_kl(self, mean_p: Any, std_p: Any, mean_q: Any, std_q: Any) -> Any:
-        return (
-            self.xp.log(std_q / std_p) + (std_p**2 + (mean_p - mean_q) ** 2) / (2 * std_q**2) - 0.5
-        )
-
-    def l1_loss(self, t: Any, y: Any) -> Any:
-        return abs(t - y)
-
-    def l2_loss(self, t: Any, y: Any) -> Any:
-        return (t - y) ** 2
-
     def binary_cross_entropy(self, t: Any, y: Any) -> Any:
         if self.case.forms[1] == "logits":
             return self.softplus(y) - t * y
-        return -(t * self.xp.log(y) + (1 - t) * self.xp.log1p(-y))
+        return self.from_table(t, y)
 
     def entr(self, x: Any) -> Any:
         return -self.xlogy(x, x)
@@ -129,7 +126,17 @@ class Formulas:
         return STRENGTH * (theta * theta).sum()
 
     def structural_risk(self, t: Any, y: Any, theta: Any) -> Any:
-        return self.l2_loss(t, y).mean() + self.penalty(theta)
+        return ((t - y) ** 2).mean() + self.penalty(theta)
+
+    def from_table(self, *arrays: Any) -> Any:
+        row = TABLE[self.case.function]
+        if not row.is_rowwise:
+            return row.numpy(self.xp, *arrays, **row.parameters)
+        chances = [
+            self.softmax(x) if form == "logits" else x
+            for form, x in zip(self.case.forms, arrays, strict=True)
+        ]
+        return row.finish(self.xp, row.numpy(self.xp, *chances, **row.parameters).sum(self.axis))
 
     def prepare(self, number: int, x: Any) -> Any:
         form = self.case.forms[number]
@@ -146,7 +153,7 @@ class Formulas:
 
     def function(self) -> Callable[..., Any]:
         """Takes the weights, or None, and then the arrays."""
-        case, formula = self.case, getattr(self, self.case.function)
+        case, formula = self.case, getattr(self, self.case.function, self.from_table)
         plain = not {"temperature", "weights", "mean", "sum"} & set(case.options)
         if plain and "16" not in case.dtype and case.function != "perplexity":
             return lambda _, *arrays: formula(*arrays)

@@ -87,6 +87,9 @@ def torch(case: Case, inputs: Inputs, compiled: bool = False) -> Timed:
         def log_softmax(self, z: Any) -> Any:
             return z.log_softmax(self.axis)
 
+        def softmax(self, z: Any) -> Any:
+            return z.softmax(self.axis)
+
         def cross_entropy(self, p: Any, q: Any) -> Any:
             if case.forms != ("labels", "logits"):
                 return super().cross_entropy(p, q)

@@ -4,8 +4,21 @@ from hypothesis import settings
 
 import fastloss as fl
 
+from . import matrix
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--exhaustive", action="store_true", help="run every case, not a sample")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("exhaustive", False):
+        kept = matrix.sample(items)
+        config.hook.pytest_deselected(items=list(set(items) - set(kept)))
+        items[:] = kept
 
 
 @pytest.fixture

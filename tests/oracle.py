@@ -1,10 +1,13 @@
 """The textbook formulas in mpmath. Nothing here shares code or method with the package."""
 
 from collections import Counter
+from functools import partial
 
 import mpmath as mp
 import numpy as np
 
+import fastloss
+from bench.table import TABLE
 from fastloss import Logits
 
 mp.mp.dps = 80
@@ -33,38 +36,74 @@ def _logarithms(given, values, repeats, normalize):
     return [x - total for x in logs]
 
 
-def _times_exp(a, factor):
-    return 0 if a == -mp.inf else mp.exp(a) * factor
+def distinct_classes(*rows, normalize=None):
+    """For each: its stored numbers, how often it occurs, and its logarithms of probability.
 
-
-def _js(a, b):
-    if a == b:
-        return 0
-    middle = mp.log((mp.exp(a) + mp.exp(b)) / 2)
-    return (_times_exp(a, a - middle) + _times_exp(b, b - middle)) / 2
-
-
-TERMS = {
-    "entropy": lambda a: _times_exp(a, -a),
-    "cross_entropy": lambda a, b: _times_exp(a, -b),
-    "kl_divergence": lambda a, b: _times_exp(a, a - b),
-    "js_divergence": _js,
-}
-
-
-def terms(name, *rows, normalize=None):
-    """One row's terms. Equal classes are taken together, which makes very long rows affordable."""
+    Taking equal classes together makes very long rows affordable.
+    """
     classes = Counter(zip(*(numbers(_stored(row)) for row in rows), strict=True))
     repeats = list(classes.values())
     logs = [
         _logarithms(row, values, repeats, normalize)
         for row, values in zip(rows, zip(*classes, strict=True), strict=True)
     ]
-    return [n * TERMS[name](*pair) for n, *pair in zip(repeats, *logs, strict=True)]
+    return list(zip(classes, repeats, zip(*logs, strict=True), strict=True))
+
+
+def term(name, *numbers):
+    return TABLE[name].exact(*map(mp.mpf, numbers), **TABLE[name].parameters)
+
+
+def terms(name, *rows, normalize=None):
+    return [n * term(name, *logs) for _, n, logs in distinct_classes(*rows, normalize=normalize)]
 
 
 def measure(name, *rows, normalize=None):
-    return mp.fsum(terms(name, *rows, normalize=normalize))
+    return TABLE[name].finish(mp, mp.fsum(terms(name, *rows, normalize=normalize)))
+
+
+def gradient(name, side, *rows):
+    """By the logarithms of one side's numbers, and the size of the chain rule's terms, by class."""
+    classes = distinct_classes(*rows)
+    total = mp.fsum(n * term(name, *logs) for _, n, logs in classes)
+    outer = mp.diff(lambda x: TABLE[name].finish(mp, total * x), 1) / total if total else 0
+    if abs(outer) > 1e10:  # A root of rounding errors has their direction.
+        return {}
+    # Between forms, the terms have the rounding of the probabilities, which a root magnifies.
+    floor = max(1, abs(outer) / 1000 * (len(set(map(type, rows))) > 1))
+
+    def own(logs):
+        orders = [int(number == side) for number in range(len(rows))]
+        moves = logs[side] > -mp.inf
+        return outer * mp.diff(partial(term, name), logs, orders) if moves else 0
+
+    owns = [(stored, n, mp.exp(logs[side]), own(logs)) for stored, n, logs in classes]
+    shared, size = (mp.fsum(n * f(x) for _, n, _, x in owns) for f in (mp.mpf, abs))
+    return {stored: (x - p * shared, abs(x) + p * (size + floor)) for stored, _, p, x in owns}
+
+
+def differences(function, array):
+    """The first and second derivatives of a function by each element."""
+    point = np.vectorize(mp.mpf, [object])(array.astype(float))
+    found, middle, step = np.zeros((2, *array.shape)), function(point), mp.mpf(10) ** -25
+    for index in np.ndindex(array.shape):
+        above, below = point.copy(), point.copy()
+        above[index] += step
+        below[index] -= step
+        high, low = function(above), function(below)
+        found[:, *index] = (high - low) / (2 * step), (high + low - 2 * middle) / step**2
+    return found
+
+
+def with_numpy(name, *arrays, axis=-1):
+    row = TABLE[name]
+    found = row.numpy(np, *arrays, **row.parameters)
+    return row.finish(np, found.sum(axis)) if row.is_rowwise else found
+
+
+def function(name):
+    """The package's own, with the parameters that the table gives it."""
+    return partial(getattr(fastloss, name), **TABLE[name].parameters)
 
 
 def log_probabilities(row, normalize=None):
@@ -86,17 +125,11 @@ def measures(name, *matrices, normalize=None):
 
 
 def binary_cross_entropy(t, y, logits=False, temperature=1):
+    if not logits:
+        return term("binary_cross_entropy", t, y)
     t, y = mp.mpf(t), mp.mpf(y)
-    if logits:
-        hit, miss = (-mp.log1p(mp.exp(sign * y / temperature)) for sign in (-1, 1))
-    else:
-        hit, miss = mp.log(y), mp.log1p(-y)
+    hit, miss = (-mp.log1p(mp.exp(sign * y / temperature)) for sign in (-1, 1))
     return -(t * hit if t else 0) - ((1 - t) * miss if t != 1 else 0)
-
-
-def gaussian_kl(*arguments):
-    mean_p, std_p, mean_q, std_q = map(mp.mpf, arguments)
-    return mp.log(std_q / std_p) + (std_p**2 + (mean_p - mean_q) ** 2) / (2 * std_q**2) - 0.5
 
 
 def errors(results, exact, name="", dtype=None, scales=None):
@@ -104,7 +137,7 @@ def errors(results, exact, name="", dtype=None, scales=None):
     results = np.asarray(results)
     single = np.dtype(dtype or results.dtype) == np.float32
     rtol, largest = (1e-5 if single else 1e-12), float(np.finfo(results.dtype).max)
-    atol = (1e-14 if single else 1e-18) if name.endswith("divergence") else 1e-30
+    atol = TABLE[name].atol[not single] if name in TABLE else 1e-30
     exact = numbers(np.array(exact, object))
     shares = []
     for found, wanted, scale in zip(numbers(results), exact, scales or exact, strict=True):

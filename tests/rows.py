@@ -4,13 +4,14 @@ import itertools
 
 import numpy as np
 
+from bench.table import MEASURES, TABLE
 from fastloss import Logits
 
 FORMS = "probabilities", "logits"
 MIXES = [
     (name, forms)
-    for name in ("entropy", "cross_entropy", "kl_divergence", "js_divergence")
-    for forms in itertools.product(FORMS, repeat=1 if name == "entropy" else 2)
+    for name in MEASURES
+    for forms in itertools.product(FORMS, repeat=len(TABLE[name].operands))
 ]
 MIX_IDS = ["-".join([name, *forms]) for name, forms in MIXES]
 
@@ -99,8 +100,10 @@ def given(form, logits, dtype, temperature=1.0):
     return softmax(logits).astype(dtype)
 
 
-def arguments(forms, pair, dtype):
-    return [given(form, logits, dtype) for form, logits in zip(forms, pair, strict=False)]
+def arguments(forms, pair, dtype, temperature=1.0):
+    return [
+        given(form, logits, dtype, temperature) for form, logits in zip(forms, pair, strict=False)
+    ]
 
 
 def mapped(function, argument):

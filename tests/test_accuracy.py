@@ -1,9 +1,12 @@
 """The promised error bounds, against mpmath."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import fastloss as fl
+from bench.table import MEASURES, TABLE
 
 from . import oracle, rows
 
@@ -26,7 +29,7 @@ def check(name, arguments, **options):
         stored = [
             rows.mapped(lambda a, order=order: np.asarray(a, order=order), a) for a in arguments
         ]
-        results = getattr(fl, name)(*stored, **options)
+        results = oracle.function(name)(*stored, **options)
         oracle.assert_accurate(results, exact, name)
         assert not np.signbit(results).any()
 
@@ -52,7 +55,7 @@ def test_a_row_that_threads_share(name, forms, dtype, rng):
         pair = rows.hard_logits(rng, 270_001, 5, [kind])
         arguments = rows.arguments(forms, pair, dtype)
         oracle.assert_accurate(
-            getattr(fl, name)(*arguments), oracle.measures(name, *arguments), name
+            oracle.function(name)(*arguments), oracle.measures(name, *arguments), name
         )
 
 
@@ -79,10 +82,10 @@ def test_labels(form, classes, dtype, rng):
         oracle.assert_accurate(fl.cross_entropy(labels, q), exact)
 
 
-@pytest.mark.parametrize("name", oracle.TERMS)
+@pytest.mark.parametrize("name", MEASURES)
 def test_weights_of_any_size(name, dtype, rng):
     info = np.finfo(dtype)
-    pair = rows.softmax(rows.hard_logits(rng, 9))[: 1 if name == "entropy" else 2]
+    pair = rows.softmax(rows.hard_logits(rng, 9))[: len(TABLE[name].operands)]
     for scales in (
         (1, 1),
         (3e4, 0.07),
@@ -97,14 +100,14 @@ def test_weights_of_any_size(name, dtype, rng):
         )
 
 
-@pytest.mark.parametrize("name", oracle.TERMS)
+@pytest.mark.parametrize("name", MEASURES)
 @pytest.mark.parametrize("integer", [bool, np.int8, np.uint16, np.int32, np.uint64])
 def test_counts(name, integer, rng):
     top = 1 if integer is bool else np.iinfo(integer).max
     counts = rng.integers(top, size=(2, 20, 21), dtype=integer, endpoint=True)
     counts[..., 0], counts[:, :3, 1:], counts[1, 3] = top, 1, counts[0, 3]
     marks = integer is bool and name == "cross_entropy"
-    check(name, list(counts[: 1 if name == "entropy" else 2]), normalize=marks or None)
+    check(name, list(counts[: len(TABLE[name].operands)]), normalize=marks or None)
 
 
 @mixes_with("probabilities")
@@ -116,12 +119,13 @@ def test_numbers_as_they_are(name, forms, dtype, rng):
         ]
         samples = [[oracle.row_of(a, i) for a in arguments] for i in range(pair.shape[1])]
         terms = [oracle.terms(name, *sample, normalize=False) for sample in samples]
-        scales = [sum(map(abs, row)) for row in terms]
+        finish = partial(TABLE[name].finish, oracle.mp)
+        scales = [finish(sum(map(abs, row))) for row in terms]
         if name.endswith("divergence") and "logits" in forms:  # Here p·log p is a term by itself.
             own = [oracle.terms("entropy", sample[0], normalize=False) for sample in samples]
             scales = [scale + sum(map(abs, row)) for scale, row in zip(scales, own, strict=True)]
-        results = getattr(fl, name)(*arguments, normalize=False)
-        oracle.assert_accurate(results, [sum(row) for row in terms], name, scales=scales)
+        results = oracle.function(name)(*arguments, normalize=False)
+        oracle.assert_accurate(results, [finish(sum(row)) for row in terms], name, scales=scales)
 
 
 @pytest.mark.parametrize("name", ["kl_divergence", "js_divergence"])
@@ -129,7 +133,7 @@ def test_numbers_as_they_are(name, forms, dtype, rng):
 @pytest.mark.parametrize("classes", [3, 700, 9000])
 def test_a_distribution_is_exactly_zero_from_itself(name, form, classes, dtype, rng):
     p = rows.given(form, rows.hard_logits(rng, classes, classes)[0], dtype)
-    assert not getattr(fl, name)(p, p).any()
+    assert not oracle.function(name)(p, p).any()
 
 
 def test_equal_terms_do_not_drift_in_a_huge_row(dtype):

@@ -82,6 +82,7 @@ DAMAGE = {
 
 @pytest.mark.parametrize("damage", DAMAGE)
 @pytest.mark.quick
+@pytest.mark.exhaustive(keep=1)
 def test_damaged_files_are_replaced_and_never_run(damage, tmp_path):
     job(NUMBA_CACHE_DIR=tmp_path)
     files = {file: file.read_bytes() for file in tmp_path.rglob("*.nbc")}
@@ -128,6 +129,7 @@ DOUBLING = "losses/distances.py", "target) ** 2", "target) ** 2 * 2"
 
 
 @pytest.mark.parametrize("install", [_as_folder, _as_zip, _as_bytecode])
+@pytest.mark.exhaustive(keep=1)
 def test_an_upgrade_is_noticed(install, tmp_path):
     package = processes.copy_of_package(tmp_path / "source")
     place = install(package, tmp_path / "installed")

@@ -36,6 +36,7 @@ def test_hard_rows(classes, clip, dtype, rng):
 
 @pytest.mark.parametrize("one_hot", [False, True])
 @pytest.mark.parametrize(("smoothing", "normalize"), [(0, None), (0.25, None), (0, False)])
+@pytest.mark.exhaustive(keep=2)
 def test_gradients_with_class_weights(one_hot, smoothing, normalize):
     q = np.array([[0.7, 0.299, 0.001], [0.002, 0.499, 0.499], [0.2, 0.3, 0.5]])
     labels, weights = np.array([0, 0, 2]), np.array([2, 1, 0.5])

@@ -56,6 +56,7 @@ def models(rng, shape):
 
 @pytest.mark.parametrize("forms", list(itertools.product(rows.FORMS, repeat=2)), ids="-".join)
 @pytest.mark.parametrize("classes", [3, 40, 5000])
+@pytest.mark.exhaustive(keep=4)
 def test_each_row_to_the_last_digits(forms, classes, dtype, rng):
     pair = rows.hard_logits(rng, classes)
     p, q = given = rows.arguments(forms, pair, dtype)

@@ -65,7 +65,7 @@ def test_gaussians_to_the_last_digits(dtype):
     means, near = [0, 1e-9, -3, 1e30], 1 + np.finfo(dtype).eps
     deviations = [1, near, 1.001, 1.39, 1.42, 0.7, 1e-30, 1e30]
     cases = np.array(list(itertools.product(means, deviations, means, deviations)), dtype)
-    exact = [oracle.gaussian_kl(*case) for case in cases.tolist()]
+    exact = [oracle.term("gaussian_kl", *case) for case in cases.tolist()]
     oracle.assert_accurate(fl.gaussian_kl(*cases.T), exact, "kl_divergence")
 
 

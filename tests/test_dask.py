@@ -148,6 +148,7 @@ def run_on_a_cluster(marker):
             fl.cross_entropy(np.r_[[0] * 3599, 1000], L(lazy), **MEAN).compute()
 
 
+@pytest.mark.exhaustive
 def test_a_cluster_that_loses_a_worker(tmp_path):
     code = (
         "import pathlib, sys, tests.test_dask as t; t.run_on_a_cluster(pathlib.Path(sys.argv[1]))"

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 import fastloss as fl
 from fastloss import Logits as L
 
-from . import rows
+from . import oracle, rows
 
 HALVES = np.full((3, 2), 0.5)
 BAD_VALUES = {"probabilities": [-1e-30, np.nan, np.inf, -np.inf], "logits": [np.nan, np.inf]}
@@ -25,7 +25,7 @@ def _values(argument):
 def test_a_bad_value_is_found_anywhere(name, forms, shape, dtype, rng):
     pair = rng.standard_normal((2, *shape))
     pair[:, :, 1] = -np.inf  # A bad value must not hide behind the other side's mask.
-    function, arguments = getattr(fl, name), rows.arguments(forms, pair, dtype)
+    function, arguments = oracle.function(name), rows.arguments(forms, pair, dtype)
     clean, row = function(*arguments), shape[0] - 1
     for side, form, array in zip("pq", forms, map(_values, arguments), strict=False):
         for bad in BAD_VALUES[form]:

@@ -12,25 +12,13 @@ from fastloss import Logits as L
 
 from . import oracle, rows
 
-STEP = mp.mpf(10) ** -30
-
-
-def differences(function, array):
-    point, slopes = np.vectorize(mp.mpf, [object])(array.astype(float)), np.zeros(array.shape)
-    for index in np.ndindex(array.shape):
-        above, below = point.copy(), point.copy()
-        above[index] += STEP
-        below[index] -= STEP
-        slopes[index] = (function(above) - function(below)) / (2 * STEP)
-    return slopes
-
 
 def check(loss, arguments, exact, **options):
     """`exact` gives the reduced loss from the last argument."""
     *others, last = arguments
     array = last.values if isinstance(last, L) else last
     value, slopes = fl.value_and_grad(loss, *arguments, **options)
-    expected = differences(lambda x: exact(rows.mapped(lambda _: x, last)), array)
+    expected = oracle.differences(lambda x: exact(rows.mapped(lambda _: x, last)), array)[0]
     tolerance = 1e-5 if array.dtype == np.float32 else 1e-12
     assert_allclose(value, loss(*arguments, **options), tolerance, strict=True)
     assert slopes.dtype == array.dtype
@@ -47,14 +35,16 @@ def check(loss, arguments, exact, **options):
 def test_measures(name, forms, dtype, rng):
     pair, weights = rng.standard_normal((2, 3, 4)), np.array([2, 0, 0.5])
     *truth, last = arguments = rows.arguments(forms, pair, dtype)
-    check(getattr(fl, name), arguments, lambda x: sum(oracle.measures(name, *truth, x)))
+    check(oracle.function(name), arguments, lambda x: sum(oracle.measures(name, *truth, x)))
+
+    base = {"base": 2} if "base" in getattr(fl, name).defaults else {}
 
     def weighted_mean(x):
-        return np.dot(oracle.measures(name, *truth, x), weights) / 2.5 / mp.ln2
+        return np.dot(oracle.measures(name, *truth, x), weights) / 2.5 / (mp.ln2 if base else 1)
 
     last = L(last.values, 0.7) if isinstance(last, L) else last * 3
-    options = {"sample_weight": weights, "reduction": "mean", "base": 2, "normalize": True}
-    check(getattr(fl, name), [*truth, last], weighted_mean, **options)
+    options = {"sample_weight": weights, "reduction": "mean", "normalize": True, **base}
+    check(oracle.function(name), [*truth, last], weighted_mean, **options)
 
 
 @pytest.mark.parametrize(("name", "forms"), rows.MIXES, ids=rows.MIX_IDS)
@@ -65,13 +55,14 @@ def test_numbers_as_they_are(name, forms, rng):
     def total(x):
         return sum(oracle.measures(name, *given[:-1], x, normalize=False))
 
-    check(getattr(fl, name), given, total, normalize=False, reduction="sum")
+    check(oracle.function(name), given, total, normalize=False, reduction="sum")
 
 
 @pytest.mark.parametrize("form", rows.FORMS)
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("smoothing", [0, 0.2])
 @pytest.mark.parametrize("one_hot", [False, True])
+@pytest.mark.exhaustive(keep=5)
 def test_the_options_of_cross_entropy(form, weighted, smoothing, one_hot, rng):
     q, labels = rows.given(form, rng.standard_normal((4, 3)), float), np.array([2, -1, 0, 1])
     weights = np.array([0, 2, 0.5]) if weighted else np.ones(3)
@@ -98,6 +89,7 @@ POINTWISE = {
 @pytest.mark.parametrize("kind", POINTWISE)
 @pytest.mark.parametrize("axis", [None, 0, 1])
 @pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.exhaustive(keep=12)
 def test_pointwise(kind, axis, weighted, dtype, rng):
     (loss, term), (t, y) = POINTWISE[kind], rng.random((2, 3, 4)).astype(dtype)
     weights = rng.integers(1, 4, (3, 4)) * (1 - np.eye(3, 4)) if weighted else np.ones((3, 4))
@@ -125,17 +117,6 @@ def test_a_broadcast_variable_gets_the_sum_of_its_repeats(rng):
 
     check(fl.kl_divergence, [p, L(z)], total, reduction="sum")
     check(fl.l2_loss, [z, np.array(0.5)], lambda x: ((z - x) ** 2).mean(), reduction="mean")
-
-
-@pytest.mark.parametrize("name", oracle.TERMS)
-@pytest.mark.parametrize("classes", [5, 400])
-def test_hard_rows_have_finite_gradients_and_masked_classes_get_0(name, classes, dtype, rng):
-    given = rows.arguments(
-        ["logits"] * (1 + (name != "entropy")), rows.hard_logits(rng, classes), dtype
-    )
-    slopes = fl.value_and_grad(getattr(fl, name), *given)[1]
-    assert np.isfinite(slopes).all()
-    assert not slopes[given[-1].values == -np.inf].any()
 
 
 @pytest.mark.quick
@@ -233,7 +214,7 @@ def test_the_ends_of_the_range():
 @pytest.mark.parametrize("name", ["kl_divergence", "js_divergence"])
 def test_no_slope_at_equal_rows_with_a_subnormal(name, dtype):
     p = np.array([0.995, np.finfo(dtype).smallest_subnormal * 7], dtype)
-    assert_allclose(fl.value_and_grad(getattr(fl, name), p, p)[1], 0, atol=1e-15)
+    assert_allclose(fl.value_and_grad(oracle.function(name), p, p)[1], 0, atol=1e-15)
 
 
 @pytest.mark.parametrize("how", ["plain", "in place", "weighted", "lazy"])

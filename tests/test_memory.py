@@ -39,6 +39,7 @@ def test_a_gradient_can_replace_its_logits_without_a_copy():
     )
 
 
+@pytest.mark.exhaustive
 def test_more_than_2_to_the_31_elements():
     counts = np.zeros(2**31 + 2**20, np.uint8)  # Untouched pages take no memory.
     counts[[5, -1]] = 1

@@ -22,6 +22,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.exhaustive
 def test_a_planted_fault_is_caught(fault, tmp_path):
     file, old, new = FAULTS[fault]
     processes.edit(processes.copy_of_package(tmp_path) / file, old, new)

@@ -9,25 +9,19 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 import fastloss as fl
+from bench.table import MEASURES, TABLE
 
 from . import oracle, rows
 
-measures = pytest.mark.parametrize("name", oracle.TERMS)
+measures = pytest.mark.parametrize("name", MEASURES)
 
 
-def call(name, p, q, **options):
-    return fl.entropy(q, **options) if name == "entropy" else getattr(fl, name)(p, q, **options)
+def call(name, *pair, **options):
+    return oracle.function(name)(*pair[-len(TABLE[name].operands) :], **options)
 
 
 def reference(name, p, q, axis=-1):
-    middle = (p + q) / 2
-    terms = {
-        "entropy": special.entr(q),
-        "cross_entropy": -special.xlogy(p, q),
-        "kl_divergence": special.rel_entr(p, q),
-        "js_divergence": (special.rel_entr(p, middle) + special.rel_entr(q, middle)) / 2,
-    }
-    return terms[name].sum(axis)
+    return oracle.with_numpy(name, *(p, q)[-len(TABLE[name].operands) :], axis=axis)
 
 
 @pytest.fixture
@@ -46,7 +40,7 @@ def test_any_axis(name, axis, rng):
     assert call(name, p, q, axis=axis, keepdims=True, reduction="sum").shape == (1, 1, 1, 1)
 
 
-@pytest.mark.parametrize("name", ["cross_entropy", "kl_divergence", "js_divergence"])
+@pytest.mark.parametrize("name", [name for name in MEASURES if len(TABLE[name].operands) == 2])
 def test_rows_broadcast(name, pair):
     p, q = pair
     for a, b in (p[:1, :1], q), (p[:, :1], q[:1]), (p, q[0, 0]), (p[0, 0], q):
@@ -64,9 +58,10 @@ def test_labels_along_an_axis_and_broadcast(rng):
 
 @measures
 def test_base_weights_and_reductions(name, pair, rng):
-    values = reference(name, *pair) / math.log(2)
+    base = {"base": 2} if "base" in getattr(fl, name).defaults else {}
+    values = reference(name, *pair) / math.log(base.get("base", math.e))
     for weights in rng.random((5, 6)), rng.random((5, 1)), np.arange(6), np.eye(5, 6) > 0, 2.5:
-        options, full = {"base": 2, "sample_weight": weights}, np.broadcast_to(weights, (5, 6))
+        options, full = {**base, "sample_weight": weights}, np.broadcast_to(weights, (5, 6))
         assert_allclose(call(name, *pair, **options), values * full, 1e-11)
         assert_allclose(call(name, *pair, reduction="sum", **options), (values * full).sum(), 1e-11)
         mean = call(name, *pair, reduction="mean", **options)
@@ -109,6 +104,7 @@ def test_no_samples():
     ("weighted", "smoothing"), [(True, 0), (False, 0.1), (True, 0.3), (True, 1)]
 )
 @pytest.mark.parametrize("classes", [5, 300])
+@pytest.mark.exhaustive(keep=6)
 def test_class_weights_and_smoothing(form, weighted, smoothing, classes, dtype, rng):
     logits = rows.hard_logits(rng, classes)[1]
     q, labels = rows.given(form, logits, dtype), logits.argmax(-1)

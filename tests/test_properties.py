@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import fastloss as fl
+from bench.table import MEASURES, TABLE
 
 from . import oracle, rows
 
-forms = st.sampled_from(rows.FORMS)
+any_form = st.sampled_from(rows.FORMS)
 
 
 @st.composite
@@ -23,16 +24,16 @@ def pairs(draw):
     return logits, draw(st.sampled_from([np.float32, np.float64]))
 
 
-@pytest.mark.parametrize("name", oracle.TERMS)
-@given(pairs(), forms, forms)
+@pytest.mark.parametrize("name", MEASURES)
+@given(pairs(), any_form, any_form)
 def test_within_the_bounds_and_never_negative(name, drawn, p_form, q_form):
-    arguments = rows.arguments([p_form, q_form][: 1 if name == "entropy" else 2], *drawn)
-    results = getattr(fl, name)(*arguments)
+    arguments = rows.arguments([p_form, q_form][: len(TABLE[name].operands)], *drawn)
+    results = oracle.function(name)(*arguments)
     oracle.assert_accurate(results, oracle.measures(name, *arguments), name)
     assert (results >= 0).all()
 
 
-@given(pairs(), forms, forms)
+@given(pairs(), any_form, any_form)
 def test_kl_is_cross_entropy_minus_entropy(drawn, p_form, q_form):
     p, q = rows.arguments([p_form, q_form], *drawn)
     tolerance = 3e-5 if drawn[1] is np.float32 else 3e-12
@@ -40,16 +41,16 @@ def test_kl_is_cross_entropy_minus_entropy(drawn, p_form, q_form):
     np.testing.assert_allclose(total, fl.cross_entropy(p, q), tolerance, 1e-14)
 
 
-@pytest.mark.parametrize("name", oracle.TERMS)
+@pytest.mark.parametrize("name", MEASURES)
 @given(pairs(), st.integers(-10000, 10000), st.integers(-10000, 10000))
 def test_a_shift_of_the_logits_changes_nothing(name, drawn, p_shift, q_shift):
-    (pair, dtype), used = drawn, ["logits"] * (1 if name == "entropy" else 2)
+    (pair, dtype), used = drawn, ["logits"] * (len(TABLE[name].operands))
     shifted = rows.arguments(used, [pair[0] + p_shift, pair[1] + q_shift], dtype)
     exact = oracle.measures(name, *rows.arguments(used, pair, dtype))
-    oracle.assert_accurate(getattr(fl, name)(*shifted), exact, name)
+    oracle.assert_accurate(oracle.function(name)(*shifted), exact, name)
 
 
-@given(pairs(), forms, st.integers(0, 10**6))
+@given(pairs(), any_form, st.integers(0, 10**6))
 def test_labels_are_one_hot_rows(drawn, form, seed):
     (logits, _), dtype = drawn
     labels = np.random.default_rng(seed).integers(logits.shape[1], size=len(logits))
@@ -60,7 +61,7 @@ def test_labels_are_one_hot_rows(drawn, form, seed):
 
 
 def kl_of(name, p, q):
-    return fl.compare(p, q).kl if name == "compare" else getattr(fl, name)(p, q)
+    return fl.compare(p, q).kl if name == "compare" else oracle.function(name)(p, q)
 
 
 def check_levels(name, used, dtype, counts, levels, temperature=1.0):
@@ -78,11 +79,11 @@ def check_levels(name, used, dtype, counts, levels, temperature=1.0):
 
 
 @pytest.mark.parametrize("name", ["kl_divergence", "compare", "js_divergence", "cross_entropy"])
-@pytest.mark.parametrize("used", list(itertools.product(rows.FORMS, repeat=2)), ids="-".join)
+@pytest.mark.parametrize("forms", list(itertools.product(rows.FORMS, repeat=2)), ids="-".join)
 @pytest.mark.parametrize(
     "counts", [(1, 127), (255, 1), (1, 25, 230), (40, 150, 1), (1, 27, 996), (2100, 1)], ids=str
 )
-def test_flat_tails(name, used, counts, dtype, rng):
+def test_flat_tails(name, forms, counts, dtype, rng):
     """One class stands out and moves. A third level lies where an addition just loses it."""
     z, step = np.zeros((2, 60, len(counts)))
     top = counts.index(1)
@@ -92,7 +93,7 @@ def test_flat_tails(name, used, counts, dtype, rng):
     )
     if len(counts) == 3:
         z[:, np.argmax(counts)] = -rng.uniform(11, 16, 60)
-    check_levels(name, used, dtype, counts, [z, z + step])
+    check_levels(name, forms, dtype, counts, [z, z + step])
 
 
 @pytest.mark.parametrize("name", ["kl_divergence", "compare", "js_divergence"])
@@ -135,7 +136,7 @@ def test_flat_tails_that_a_search_found_hardest(name, dtype, counts, z, w):
     check_levels(name, ["logits"] * 2, dtype, counts, [[z] * 16, [w] * 16])
 
 
-@pytest.mark.parametrize("used", list(itertools.product(rows.FORMS, repeat=2)), ids="-".join)
-def test_an_even_slope_along_which_the_peak_keeps_rising(used, dtype):
+@pytest.mark.parametrize("forms", list(itertools.product(rows.FORMS, repeat=2)), ids="-".join)
+def test_an_even_slope_along_which_the_peak_keeps_rising(forms, dtype):
     z = np.arange(400)[None] / 256
-    check_levels("kl_divergence", used, dtype, 256, [z, z * (1 + 2.0**-8)])
+    check_levels("kl_divergence", forms, dtype, 256, [z, z * (1 + 2.0**-8)])

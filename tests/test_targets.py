@@ -78,6 +78,7 @@ def settings(name):
 
 @x86
 @pytest.mark.parametrize("name", ["host", *TARGETS])
+@pytest.mark.exhaustive(keep=1)
 def test_hot_loops_hold_vector_instructions_and_no_call(name, tmp_path):
     code = "from tests.test_targets import inspect_every_function; inspect_every_function()"
     assert int(processes.run(code, NUMBA_CACHE_DIR=tmp_path, **settings(name))) >= 25
@@ -108,6 +109,7 @@ def test_a_loop_around_the_scalar_log_fails_that_check():
     ],
     ids=["accuracy", "elements", "inputs"],
 )
+@pytest.mark.exhaustive
 def test_other_cpus_pass_the_accuracy_tests(name, tests):
     chosen = [f"tests/{test}" for test in tests.split()]
     options = "-q", "-x", "-p", "no:cacheprovider", "-k", "not (jax or torch or tensors or script)"

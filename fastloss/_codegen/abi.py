@@ -63,8 +63,7 @@ class Workspace(_Index):
     STAGE = auto()  # Which sweep the segments are at.
     MERGING = auto()
     RECORD_BYTES = auto()
-    PARTIALS = auto()  # The address of a record for each segment of each group,
-    MERGED = auto()  # and of one for each group of each sweep so far.
+    RECORDS = auto()  # Their address. Each group has one a segment, then one a sweep so far.
 
 
 SPREAD = ("deviation²", "deviation·weight", "weight²")
@@ -104,5 +103,5 @@ class Spec:
     def width(self) -> int:
         """Lanes in a vector. It spans registers, whose chains hide each other's latency."""
         streams = sum(operand.per_class and not operand.written for operand in self.operands)
-        registers = 4 if streams == 1 else 2
+        registers = 4 if streams == 1 or self.formula.is_serial else 2
         return max(8, registers * target.register_bytes() // size_of(self.real))

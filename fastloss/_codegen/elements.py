@@ -25,6 +25,9 @@ class Term(Protocol):
     def overflows(self) -> bool:
         """Whether an infinite value may come from an overflow on the way."""
 
+    @property
+    def is_serial(self) -> bool: ...
+
     def __call__(self, rows: Rows, at: Step) -> tuple[Lanes, Callable[[Derivative, Lanes], Lanes]]:
         """The value, which is NaN for invalid input, and any derivative times a scale."""
 
@@ -34,6 +37,10 @@ class Elements(Formula):
     rewrites = True
     term: Term
     moments: bool = False
+
+    @property
+    def is_serial(self) -> bool:
+        return self.term.is_serial
 
     def __call__(self, rows: Any) -> Outcome:
         """`rows` is the kernel's own `Group`."""
@@ -46,8 +53,8 @@ class Elements(Formula):
             value, grad = self.term(rows, at)
             weight = checked(at[SAMPLE_WEIGHT]) if weighted else value.like(1)
             samples = Samples(value, weight if weighted else None)
-            # Where the sum is only a check, values of both signs must not make it NaN.
-            at.add("sum", abs(samples.value) if EACH_ELEMENT in outputs else samples.value)
+            # Where the sum is only a check it is of squares, so that inf and -inf make no NaN.
+            at.add("sum", samples.value, samples.value if EACH_ELEMENT in outputs else None)
             if weighted:
                 at.add("weight", weight, only=~is_nan(weight))
                 if narrow:
@@ -65,7 +72,7 @@ class Elements(Formula):
                 found = where(samples.counted, found, samples.filler(rows.real))
                 at.write(str(output), found)
                 if narrow:
-                    at.add(f"size of {output}", abs(found))
+                    at.add(f"size of {output}", found, found)
 
         operands = (*self.term.operands, *[SAMPLE_WEIGHT] * weighted, *[DIVISOR] * divided)
         sums = dict(rows.sweep(Visit(dict.fromkeys(operands), visit), wide=True))

@@ -147,6 +147,11 @@ class Formula:
     # Whether its derivatives may overflow float32 on the way, and then be written a second time.
     rewrites: ClassVar[bool] = False
 
+    @property
+    def is_serial(self) -> bool:
+        """Whether each step waits for the last, so that more vectors should be under way."""
+        return False
+
     def fits_float32(self, classes: int) -> bool:
         return True
 

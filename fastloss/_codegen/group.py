@@ -9,7 +9,7 @@ from .formula import Derivative, Named, Outcome, Reducer, Step, Visit
 from .refs import KernelArgs, Ref
 from .samples import Samples, checked
 from .simd.control import Variable, when
-from .simd.lanes import F32, F64, Kind, Lanes, constant, where
+from .simd.lanes import F32, F64, Kind, Lanes, constant, maximum, where
 from .split import SplitReduction
 from .sweep import Sweep
 
@@ -74,8 +74,8 @@ def evaluate(
     """
     spec, formula, factor = args.spec, args.spec.formula, args.parameter(FACTOR)
     rows = Group(args, refs, split, spec.real, present, present, args[Header.CLASSES])
-    weight = _weights(rows, formula.counted(rows))
-    rows.active = weight > 0
+    weight, rows.active = _weights(rows, formula.counted(rows))
+    held = Variable.of(weight).evict()
     scale = weight * (factor * args.posted(Workspace.SCALE))
 
     outcome = formula(rows)
@@ -102,11 +102,12 @@ def evaluate(
     for number, flag in enumerate(flags):
         status.set(status.get() | where(flag.any(), Status.FLAG << number, 0))
 
+    weight = held.get()
     final = {key: result.get() for key, result in results.items()}
     samples = Samples(final[VALUE], weight)
     final[VALUE] = samples.value * factor
     # An invalid row keeps its weight, so that it spoils no other row's share of a mean's gradient.
-    final[WEIGHT] = where(rows.active, final[WEIGHT] * weight if WEIGHT in final else weight, 0)
+    final[WEIGHT] = maximum(final[WEIGHT] * weight if WEIGHT in final else weight, 0)  # Never NaN.
     for key in outcome.extras:
         final[key] = where(samples.counted, final[key], samples.filler(F64))
     for name, ref in refs.items():
@@ -123,13 +124,15 @@ def evaluate(
     return samples.invalid
 
 
-def _weights(rows: Group, counted: Lanes) -> Lanes:
-    """0 for a row that is ignored or not there."""
+def _weights(rows: Group, counted: Lanes) -> tuple[Lanes, Lanes]:
+    """Each row's, which is 0 if it is ignored or not there, and where they are positive."""
     weight, ref = Variable.of(constant(1, F64, counted.width)), rows.refs[SAMPLE_WEIGHT]
+    active = Variable.of(counted)
     if not ref.operand.per_class:
         with when(ref.given):
             weight.set(checked(ref.read_column(rows.present)))
-    return where(counted, weight.get(), 0)
+            active.set(counted & (weight.get() > 0))
+    return where(counted, weight.get(), 0), active.get()
 
 
 def _results(outcome: Outcome) -> dict[str, Lanes]:
@@ -153,7 +156,7 @@ def _differentiate(rows: Group, outcome: Outcome, weight: Lanes, scale: Lanes) -
             found = outcome.grads[output](at, scale)
             at.write(str(output), where(samples.counted, found, filler))
             if checks:
-                at.add(f"size of {output}", abs(found))
+                at.add(f"size of {output}", found, found)
 
     sizes = rows.sweep(Visit(outcome.reads, write))
     return ~(sum(sizes.values(), scale.like(0)) < math.inf)

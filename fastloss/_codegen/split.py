@@ -28,10 +28,10 @@ class SplitReduction:
         """Go on only if this task is the one that reports the group's results."""
         self._end.leave_if(self._split & ~self._merging)
 
-    def _record(self, sweep: Sweep, table: Workspace, number: Lanes) -> Record:
+    def _record(self, sweep: Sweep, number: Lanes) -> Record:
         args = self._args
         place = number * args[Header.GROUPS] + self._group
-        start = Address.at(args.posted(table))
+        start = Address.at(args.posted(Workspace.RECORDS))
         return Record(sweep.state, start + place * args.posted(Workspace.RECORD_BYTES))
 
     def run(self, sweep: Sweep, rows: Lanes, kind: Kind) -> Named:
@@ -45,7 +45,7 @@ class SplitReduction:
                 with when(number > stage):
                     self._status.set(self._status.get() | Status.SWEEPS_LEFT)
                     self._end.leave()
-                merged = self._record(sweep, Workspace.MERGED, number)
+                merged = self._record(sweep, args[Header.SEGMENTS] + number)
                 with when(number.equals(stage)):
                     self._merge(sweep, merged)
                 for key, value in merged.load().items():
@@ -55,7 +55,7 @@ class SplitReduction:
             first = self._segment * size
             found = sweep.run(rows, first, minimum(first + size, args[Header.CLASSES]), kind)
             with when(self._split, likely=False):
-                self._record(sweep, Workspace.PARTIALS, self._segment).store(found)
+                self._record(sweep, self._segment).store(found)
                 self._end.leave()
             for key, value in found.items():
                 results[key].set(value)
@@ -65,10 +65,10 @@ class SplitReduction:
         stop = self._args[Header.SEGMENTS]
         merged.clear()
         with loop(0, stop) as number:
-            mine, theirs = merged.load(), self._record(sweep, Workspace.PARTIALS, number).load()
+            mine, theirs = merged.load(), self._record(sweep, number).load()
             keys = map(peak_key, sweep.state.peaks)
             merged.store({key: maximum(theirs[key], mine[key]) for key in keys})
         with loop(0, stop) as number:
-            part = self._record(sweep, Workspace.PARTIALS, number)
+            part = self._record(sweep, number)
             part.rebase(merged)
             merged.add(part)

@@ -181,7 +181,8 @@ class Sweep:
         position = Variable.of(constant(0, I64))
         with repeat(lambda: position.get() < steps):
             run, before = position.get(), {key: value.get() for key, value in kept.items()}
-            stop = where(run < whole, minimum(run + length, whole), steps)
+            stop = minimum(run + length, whole)
+            stop = where(run < whole, stop, steps) if self._masked else stop
             position.set(stop if self._masked else run + length)
             with loop(run, stop) as step:
                 for tile in tiles.values():
@@ -199,7 +200,8 @@ class Sweep:
                     for key, variable in kept.items():
                         variable.set(where(inside, variable.get(), before[key]))
             # A careful last run is added after the loop, which spares short rows the care.
-            with when(position.get() < steps) if self._careful else nullcontext():
+            # The hint has LLVM spill the totals, and not the run's sums.
+            with when(position.get() < steps, likely=False) if self._careful else nullcontext():
                 for key, total in sums.items():
                     old, part = total.get(), kept[key].get()
                     total.set(new := old + part)

@@ -74,22 +74,21 @@ def run(
 
     `centre` is for moments. Returns NotImplemented if an argument is lazy or has names.
     """
-    key: list[Any] = [loss, request]
+    key: list[Any] = [values, loss, request]
     arrays: list[Any] = []
-    numbers = values
     for value in arguments:
         if type(value) is _ndarray:
             key += value.dtype, value.shape, value.strides
         elif value is None:
             key.append(None)
         elif type(value) is Logits and type(value.values) is _ndarray:
-            numbers += (value.temperature,)
+            key.append(value.temperature)
             value = value.values
-            key += Logits, value.dtype, value.shape, value.strides
+            key += value.dtype, value.shape, value.strides
         elif has_names(value):
             return NotImplemented
         else:
-            numbers += (value.temperature,) if isinstance(value, Logits) else ()
+            key.append(isinstance(value, Logits) and value.temperature)
             try:
                 value, given = read(loss.arguments[len(arrays)], value)
             except TypeError:
@@ -100,7 +99,6 @@ def run(
                 return NotImplemented
             key += given, value.strides
         arrays.append(value)
-    key.append(numbers)
     if out is None:
         try:
             prepared, constants, kinds = _calls[tuple(key)]
@@ -123,7 +121,7 @@ def run(
     in_place = bool(overlaps) and overlaps == variables and _same(arrays[variables[0]], view)
     if overlaps and not in_place:
         target = np.empty(view.shape, view.dtype)
-    key.insert(2, (target.dtype, target.shape, target.strides, in_place))
+    key += target.dtype, target.shape, target.strides, in_place
     prepared, constants = _find(loss, arguments, arrays, values, request, key, target, in_place)
     result = prepared([*arrays, *constants], out=target)
     if target is not view:
@@ -151,7 +149,8 @@ def _find(
     settings = settle(loss, arguments, values)
     options = tuple(settings.options.values())
     keeps = _is_constant(options) and all(a is None or storage_of(a.dtype) for a in arrays)
-    plan_key = (*key[:-1], options, _kinds(options), settings.facts)
+    layouts = (Logits if type(part) is float else part for part in key[1:])  # No temperatures.
+    plan_key = (*layouts, options, _kinds(options), settings.facts)
     if not (found := keeps and _plans.get(plan_key)):
         inputs = {}
         for number, (name, value) in enumerate(zip(loss.arguments, arguments, strict=True)):

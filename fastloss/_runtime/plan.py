@@ -1,5 +1,6 @@
 """A kernel with its header: everything about a computation but its arrays and parameters."""
 
+import ctypes
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +12,7 @@ import numpy as np
 from .._codegen import abi, transfer
 from .._codegen.abi import TALLY, Header, Operand, Slot, Spec, Status, Workspace
 from .._codegen.formula import Derivative
-from .._codegen.kernel import kernel
+from .._codegen.kernel import Kernel, kernel
 from .._codegen.simd.lanes import F64, size_of
 from .._inputs.arrays import Array, storage_of
 from . import threads
@@ -25,6 +26,7 @@ _SHARED_FROM = 2**18  # Below this many elements, releasing the GIL costs more t
 _ROW_EFFORT, _THREAD_EFFORT = 16, 2**19
 _BETWEEN_SIGNALS = 2**26  # Elements that the calling thread takes on without a look at Ctrl-C.
 _INVALID, _NEEDS_PRECISE, _FLAG = map(int, (Status.INVALID, Status.NEEDS_PRECISE, Status.FLAG))
+_SWEEPS_LEFT = int(Status.SWEEPS_LEFT)
 _SCALE, _MOMENTS, _CENTRE = map(int, (Workspace.SCALE, Workspace.MOMENTS, Workspace.CENTRE))
 _TALLIES = len(Workspace)
 # Every kernel has these, so that their use needs no new compilation.
@@ -81,6 +83,7 @@ class Plan:
         sources = (names.index(b.argument) if b.argument else -2 for b in bindings.values())
         self._arguments = itemgetter(-2, names.index(PARAMETERS), -1, *sources)
         self._precise, self._kernel = in_place, kernel(spec, in_place)
+        self._record_bytes: dict[Kernel, int] = {}
 
     def _slot(self, layout: Layout, binding: Binding, place: int) -> list[int]:
         tiling, width = self._tiling, self._spec.width
@@ -117,28 +120,25 @@ class Plan:
         return workspace
 
     def _share(self, arguments: tuple[Array, ...], workspace: Array) -> int:
-        tiling, work, words = (
-            self._tiling,
-            partial(self._kernel, arguments),
-            workspace.view(np.int64),
-        )
-        tasks = tiling.batches * tiling.segments
+        tiling, function, words = self._tiling, self._kernel, workspace.data.cast("B").cast("q")
+        work, tasks = partial(function, arguments), tiling.batches * tiling.segments
         budget = max(1, _BETWEEN_SIGNALS * tasks // tiling.size)
         close = partial(words.__setitem__, Workspace.NEXT_TASK, tasks)
         if tiling.segments == 1:
             return threads.share(work, close, self._useful_threads, budget)
-        words[Workspace.RECORD_BYTES] = size = work(abi.ASK_RECORD_BYTES)
-        partials = np.empty((tiling.segments, tiling.groups * size), np.uint8)
-        words[Workspace.PARTIALS], merged = partials.ctypes.data, partials[:0]
+        if function not in self._record_bytes:
+            self._record_bytes[function] = work(abi.ASK_RECORD_BYTES)
+        words[Workspace.RECORD_BYTES] = size = self._record_bytes[function]
+        records = bytearray(tiling.segments * tiling.groups * size)
         while True:
-            merged = np.concatenate([merged, partials[:1]])  # Room for one more sweep.
-            words[Workspace.MERGED] = merged.ctypes.data
+            records += bytes(tiling.groups * size)  # For this sweep's merged sums.
+            words[Workspace.RECORDS] = ctypes.addressof(ctypes.c_char.from_buffer(records))
             status = threads.share(work, close, self._useful_threads, budget)
             if status & _NEEDS_PRECISE:
                 return status
             words[Workspace.NEXT_TASK], words[Workspace.MERGING] = 0, 1
             status = work(0)
-            if status & _NEEDS_PRECISE or not status & Status.SWEEPS_LEFT:
+            if status & _NEEDS_PRECISE or not status & _SWEEPS_LEFT:
                 return status
             words[Workspace.NEXT_TASK], words[Workspace.MERGING] = 0, 0
             words[Workspace.STAGE] += 1

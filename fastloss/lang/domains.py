@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from operator import and_
 from typing import Any, ClassVar
@@ -19,16 +19,16 @@ def or_nan(name: str, value: float) -> Sequence[Cure]:
 
 @dataclass(frozen=True)
 class Domain:
-    """The numbers from `low` to `high`. None holds NaN."""
+    """The numbers from `low` to `high`. None holds NaN. Its repr has only what a kernel needs."""
 
     low: float
     high: float
-    text: str  # What such a number is.
+    text: str = field(repr=False)  # What such a number is.
     open_low: bool = False
     open_high: bool = False
-    subject: str = "it"
+    subject: str = field(default="it", repr=False)
     # From the argument's name and the bad value.
-    cures: Callable[[str, float], Sequence[Cure]] = or_nan
+    cures: Callable[[str, float], Sequence[Cure]] = field(default=or_nan, repr=False)
     of_logits: "Domain | None" = None  # Set if the operand may be Logits.
     # A parameter beyond these sizes has a square outside float32, so the loss runs in float64.
     moderate: ClassVar[tuple[float, float]] = 1e-18, 1e18

@@ -79,8 +79,7 @@ class Pointwise(Declaration):
             and not (weights and weights.dtype.newbyteorder("=") == np.float64)
             and request.kind != "moments"
         )
-        ranges = tuple((n, d.low, d.high, d.open_low, d.open_high) for n, d in domains.items())
-        formula = Elements(GraphTerm(graph, ranges), request.kind == "moments")
+        formula = Elements(GraphTerm(graph, tuple(domains.items())), request.kind == "moments")
         return Call(
             formula,
             single,

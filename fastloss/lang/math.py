@@ -95,6 +95,11 @@ def max(x: Value) -> Expr:
     return node("max", x)
 
 
+def fma(a: Value, b: Value, c: Value) -> Expr:
+    """``a·b + c`` in one instruction. A formula's own products and sums are never fused."""
+    return node("fma", a, b, c)
+
+
 def given(keyword: Any) -> Expr:
     """Whether a built-in loss's optional keyword is in use. The other branch is not compiled."""
     return fact(lift(keyword).data)
@@ -157,6 +162,14 @@ define("neg", operator.neg, _negated)
 define("abs", abs, lambda t, y, x: where(x > 0, t, where(x < 0, -t, 0)), bounds=(0, math.inf))
 define("mul", operator.mul, lambda t, y, a, b: t * b, lambda t, y, a, b: t * a, grows=True)
 define(
+    "fma",
+    lanes.fma,
+    lambda t, y, a, b, c: times(b, t),
+    lambda t, y, a, b, c: times(a, t),
+    _same,
+    grows=True,
+)
+define(
     "times",
     lambda a, b: lanes.where(a.equals(0), 0, a * b),
     lambda t, y, a, b: times(t, b),
@@ -164,7 +177,11 @@ define(
     strict=False,
 )
 define(
-    "div", operator.truediv, lambda t, y, a, b: t / b, lambda t, y, a, b: -(t / b * y), grows=True
+    "div",
+    operator.truediv,
+    lambda t, y, a, b: t / b,
+    lambda t, y, a, b: -times(y, t / b),
+    grows=True,
 )
 define(
     "pow",

@@ -21,7 +21,7 @@ from .._codegen.simd.control import Variable, retrying
 from .._codegen.simd.lanes import F32, Lanes, fma, is_nan, where
 from . import math as lang
 from .derivatives import derivative, seed
-from .distributions.forms import LABELS, MEASURE, FormName, make_form
+from .distributions.forms import LABELS, MEASURE, FormName, Logits, make_form
 from .distributions.mass import Mass
 from .distributions.nodes import LOGARITHMS, NORMALISERS
 from .distributions.pair import Pair
@@ -38,6 +38,10 @@ class GraphRows(Formula):
     forms: tuple[tuple[str, FormName], ...]
     one_temperature: bool
     derivatives: tuple[Derivative, ...]
+
+    def fits_float32(self, classes: int) -> bool:
+        """Beside raw numbers, a probability that is rounded or flushed may be what counts."""
+        return len({form == "raw" for _, form in self.forms}) == 1
 
     def __call__(self, rows: Rows) -> Outcome:
         value = self.graph.root
@@ -93,6 +97,9 @@ class _RowLowering(Lowering):
             name: Mass(make_form(rows, name, form), name in logged, measure)
             for name, form in formula.forms
         }
+        for mass in masses.values():
+            if isinstance(mass.form, Logits) and not formula.fits_float32(0):
+                mass.form.careful = True
         sums = rows.sweep(*masses.values())
         self.normalisers = {name: mass.result(sums) for name, mass in masses.items()}
         self.good = reduce(and_, (side.good for side in self.normalisers.values()))
@@ -187,7 +194,7 @@ class Completed(Formula):
     derived: GraphRows
 
     def fits_float32(self, classes: int) -> bool:
-        return self.handmade.fits_float32(classes)
+        return self.handmade.fits_float32(classes) and self.derived.fits_float32(classes)
 
     def counted(self, rows: Rows) -> Lanes:
         return self.handmade.counted(rows)

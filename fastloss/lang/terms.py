@@ -2,51 +2,56 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import reduce
-from operator import and_
+from dataclasses import dataclass, replace
 
 from .._codegen.formula import Derivative, Rows, Step
-from .._codegen.simd.lanes import Lanes, where
+from .._codegen.simd.lanes import Lanes, fma, where
 from .derivatives import derivative, seed
-from .domains import NUMBER, Domain
+from .domains import Domain
 from .graph import OPS, Expr, Graph, postorder
 from .lowering import Lowering
+
+_LONG_CHAINS = "exp", "expm1", "pow", "sigmoid", "softplus", "tanh"
 
 
 @dataclass(frozen=True)
 class GraphTerm:
     graph: Graph
-    ranges: tuple[tuple[str, float, float, bool, bool], ...]  # Each operand's domain, in numbers.
-
-    @property
-    def _domains(self) -> dict[str, Domain]:
-        return {name: Domain(low, high, "", *ends) for name, low, high, *ends in self.ranges}  # type: ignore[arg-type]
+    domains: tuple[tuple[str, Domain], ...]
 
     @property
     def operands(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([*self._domains, *self.graph.data_of("operand")]))
+        return tuple(dict.fromkeys([*dict(self.domains), *self.graph.data_of("operand")]))
 
     @property
     def overflows(self) -> bool:
-        small = all(domain.low >= -1 and domain.high <= 1 for domain in self._domains.values())
+        small = all(domain.low >= -1 and domain.high <= 1 for _, domain in self.domains)
         return not small or any(OPS[op].grows for op, *_ in self.graph.steps)
 
+    @property
+    def is_serial(self) -> bool:
+        """Not with many operands, each of which has a buffer of the vectors' width on the stack."""
+        return len(self.operands) <= 2 and any(op in _LONG_CHAINS for op, *_ in self.graph.steps)
+
     def __call__(self, rows: Rows, at: Step) -> tuple[Lanes, Callable[[Derivative, Lanes], Lanes]]:
-        root, domains = self.graph.root, self._domains
+        root, domains = self.graph.root, dict(self.domains)
         lower = Lowering(rows, domains).inside(at)
         value, heard = lower(root), _nan_sources(root)
-        tests = [
-            domain.holds(at[name])
-            for name, domain in domains.items()
-            if name not in heard or domain != Domain(NUMBER.low, NUMBER.high, "")
-        ]
+        for name, domain in domains.items():
+            x = at[name]
+            if not (domain.holds(math.inf) or domain.holds(-math.inf)) and domain.high == math.inf:
+                # Times 0, all but a finite number is NaN: one instruction in place of two tests.
+                value, domain = fma(x, 0, value), replace(domain, open_high=False)
+                domain = replace(domain, open_low=domain.open_low and domain.low > -math.inf)
+                heard = heard | {name}
+            if name not in heard or not (domain.holds(math.inf) and domain.holds(-math.inf)):
+                value = where(domain.holds(x), value, math.nan)
 
         def grad(wanted: Derivative, scale: Lanes) -> Lanes:
             lower.known[seed()] = scale
             return lower(derivative(root, *wanted))
 
-        return where(reduce(and_, tests), value, math.nan) if tests else value, grad
+        return value, grad
 
 
 def _nan_sources(root: Expr) -> set[str]:
@@ -57,7 +62,10 @@ def _nan_sources(root: Expr) -> set[str]:
         if step.op == "operand":
             found[step] = {step.data}
         elif step.op == "where":
-            found[step] = sources[1] & sources[2]
+            # A comparison with NaN is false, and so picks the second branch.
+            test = step.args[0]
+            compared = test.args if test.op in ("less", "at most", "equal") else ()
+            found[step] = sources[1].union(*(found[arg] for arg in compared)) & sources[2]
         else:
             found[step] = set().union(*sources) if OPS[step.op].strict else set()
     return found[root]

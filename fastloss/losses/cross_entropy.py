@@ -163,7 +163,8 @@ def perplexity(
     >>> print(fl.perplexity([0, 3], fl.Logits([[0.0] * 4] * 2)).round(12))
     4.0
     """
-    mean: Any = cross_entropy(
+    # Through the instance, so many keywords would take a tenth of a small call.
+    mean: Any = cross_entropy.__call__(
         p,
         q,
         reduction="mean",

@@ -15,7 +15,7 @@ from ..lang import Expr
 from ..lang.decorators import typed
 from ..lang.elements import Pointwise
 from ..lang.graph import node
-from ..lang.math import define
+from ..lang.math import define, fma
 from ..lang.signatures import Data, Floats, Named, Options, Reduced
 
 _DEVIATION = replace(lang.POSITIVE, subject="a standard deviation")
@@ -30,8 +30,8 @@ def _log_remainder(a: Lanes, b: Lanes) -> Lanes:
 define(
     "log remainder",
     _log_remainder,
-    lambda t, y, a, b: t / a * ((a - b) / b),
-    lambda t, y, a, b: t / b * ((b - a) / b),
+    lambda t, y, a, b: lang.times((a - b) / b, t / a),
+    lambda t, y, a, b: lang.times((b - a) / b, t / b),
 )
 
 
@@ -81,4 +81,4 @@ def gaussian_kl(
     shift = lang.where(fits, apart, mean_p * 0.5 - mean_q * 0.5) / std_q
     shift = lang.where(fits, shift, shift + shift)
     # Three terms, none of them negative.
-    return node("log remainder", std_p, std_q) + stretch * 0.5 * stretch + shift * 0.5 * shift
+    return fma(shift * 0.5, shift, fma(stretch * 0.5, stretch, node("log remainder", std_p, std_q)))

@@ -1,5 +1,6 @@
 """The elastic-net penalty."""
 
+import math
 from types import MappingProxyType
 from typing import Protocol
 
@@ -8,6 +9,7 @@ import numpy as np
 from .. import lang
 from ..lang.decorators import typed
 from ..lang.elements import Pointwise
+from ..lang.math import fma
 from ..lang.signatures import Data, Named
 
 
@@ -30,5 +32,12 @@ def penalty(theta: lang.Expr, *, l1: float = 0.0, l2: float = 0.0) -> lang.Expr:
     >>> print(fl.penalty([3.0, -4.0], l1=1, l2=0.5))
     19.5
     """
-    # l2 comes before the second θ, so that a small strength keeps a large square in range.
-    return lang.times(l1, abs(theta)) + lang.times(lang.times(l2, theta), theta)
+    size = abs(theta)
+
+    def cut(strength: float) -> lang.Expr:
+        """Beside a strength of 0, even an infinite size counts as 0."""
+        limit = lang.where(strength > 0, math.inf, 0)
+        return lang.where(limit < size, limit, size)
+
+    # l2 comes before the second size, so that a small strength keeps a large square in range.
+    return fma(l2, cut(l2), l1) * cut(l1 + l2)

@@ -46,7 +46,9 @@ def log(x: Lanes, bounds: Bounds = ANY) -> Lanes:
 
 
 def log1p(x: Lanes, bounds: Bounds = ANY) -> Lanes:
-    return _guarded_log(elementary.log1p(x), x, -1, bounds)
+    found = _guarded_log(elementary.log1p(x), x, -1, bounds)
+    # The series halves x, which costs a subnormal its last bit.
+    return where(abs(x) < 2.0**-60, x, found) if bounds == ANY else found
 
 
 def xlogy(x: Lanes, y: Lanes) -> Lanes:

@@ -181,7 +181,7 @@ class Logits(Form):
     def __init__(self, rows: Rows, name: str, tempered: bool) -> None:
         super().__init__(rows, name)
         self.floor = float(limits(rows.real).min)
-        self.tempered = tempered
+        self.tempered, self.careful = tempered, rows.precise  # Then masses have their last digit.
 
     def over_temperature(self, x: Lanes) -> Lanes:
         """x divided by the temperature."""
@@ -199,7 +199,7 @@ class Logits(Form):
         return self.over_temperature(x - peak)
 
     def mass(self, x: Lanes, peak: Lanes) -> Lanes:
-        return self.shrinkage(x, peak) if self.rows.precise else exp(*self.exponent(x - peak))
+        return self.shrinkage(x, peak) if self.careful else exp(*self.exponent(x - peak))
 
     def shrinkage(self, old: Lanes, new: Lanes) -> Lanes:
         return exp(*self.exponent(*exact_difference(old, new)))

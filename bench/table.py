@@ -1,0 +1,77 @@
+"""One row for each loss that has all the options of its kind, with its textbook formulas.
+
+A row enrols its loss in the tests and the benchmarks. Nothing here shares code with the package.
+"""
+
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import mpmath as mp
+
+DISTRIBUTION = "distribution"
+
+
+class Row(NamedTuple):
+    name: str
+    # What each array holds: a DISTRIBUTION, or values, bits, chances or deviations.
+    operands: tuple[str, ...]
+    # One element's term in mpmath. Of distributions, it takes the probabilities' logarithms.
+    exact: Callable[..., Any]
+    # The same for arrays, after a module with NumPy's names. It takes probabilities.
+    numpy: Callable[..., Any]
+    # The value, from mpmath or such a module, and the sum of a row's terms.
+    finish: Callable[[Any, Any], Any] = lambda xp, total: total
+    parameters: Mapping[str, float] = MappingProxyType({})
+    atol: tuple[float, float] = 1e-30, 1e-30  # As documented, for float32 and float64.
+
+    @property
+    def is_rowwise(self) -> bool:
+        return self.operands[0] == DISTRIBUTION
+
+
+def _expected(log_p: Any, value: Any) -> Any:
+    return 0 if log_p == -mp.inf else mp.exp(log_p) * value
+
+
+def _js(a: Any, b: Any) -> Any:
+    middle = mp.log((mp.exp(a) + mp.exp(b)) / 2)
+    return 0 if a == b else (_expected(a, a - middle) + _expected(b, b - middle)) / 2
+
+
+ONE, TWO, VALUES = (DISTRIBUTION,), (DISTRIBUTION,) * 2, ("values",) * 2
+ROWS = [
+    Row("entropy", ONE, lambda a: _expected(a, -a), lambda xp, p: -p * xp.log(p)),
+    Row("cross_entropy", TWO, lambda a, b: _expected(a, -b), lambda xp, p, q: -p * xp.log(q)),
+    Row(
+        "kl_divergence",
+        TWO,
+        lambda a, b: _expected(a, a - b),
+        lambda xp, p, q: p * xp.log(p / q),
+        atol=(1e-14, 1e-18),
+    ),
+    Row(
+        "js_divergence",
+        TWO,
+        _js,
+        lambda xp, p, q: (p * xp.log(2 * p / (p + q)) + q * xp.log(2 * q / (p + q))) / 2,
+        atol=(1e-14, 1e-18),
+    ),
+    Row("l1_loss", VALUES, lambda t, y: abs(t - y), lambda xp, t, y: abs(t - y)),
+    Row("l2_loss", VALUES, lambda t, y: (t - y) ** 2, lambda xp, t, y: (t - y) ** 2),
+    Row(
+        "binary_cross_entropy",
+        ("bits", "chances"),
+        lambda t, y: -(t * mp.log(y) if t else 0) - ((1 - t) * mp.log1p(-y) if t != 1 else 0),
+        lambda xp, t, y: -(t * xp.log(y) + (1 - t) * xp.log1p(-y)),
+    ),
+    Row(
+        "gaussian_kl",
+        ("values", "deviations") * 2,
+        lambda a, s, b, t: mp.log(t / s) + (s**2 + (a - b) ** 2) / (2 * t**2) - 0.5,
+        lambda xp, a, s, b, t: xp.log(t / s) + (s**2 + (a - b) ** 2) / (2 * t**2) - 0.5,
+    ),
+]
+TABLE = {row.name: row for row in ROWS}
+MEASURES = [row.name for row in ROWS if row.is_rowwise]
+POINTWISE = [row.name for row in ROWS if not row.is_rowwise]
