@@ -71,6 +71,25 @@ ROWS = [
         lambda a, s, b, t: mp.log(t / s) + (s**2 + (a - b) ** 2) / (2 * t**2) - 0.5,
         lambda xp, a, s, b, t: xp.log(t / s) + (s**2 + (a - b) ** 2) / (2 * t**2) - 0.5,
     ),
+    Row(
+        "huber_loss",
+        VALUES,
+        lambda t, y, delta: (
+            (t - y) ** 2 / 2 if abs(t - y) <= delta else delta * (abs(t - y) - delta / 2)
+        ),
+        lambda xp, t, y, delta: xp.where(
+            abs(t - y) <= delta, (t - y) ** 2 / 2, delta * (abs(t - y) - delta / 2)
+        ),
+        parameters={"delta": 0.7},
+    ),
+    Row(
+        "hellinger_distance",
+        TWO,
+        lambda a, b: (mp.exp(a / 2) - mp.exp(b / 2)) ** 2 / 2,
+        lambda xp, p, q: (xp.sqrt(p) - xp.sqrt(q)) ** 2 / 2,
+        finish=lambda xp, total: xp.sqrt(total),
+        atol=(1e-14, 1e-15),
+    ),
 ]
 TABLE = {row.name: row for row in ROWS}
 MEASURES = [row.name for row in ROWS if row.is_rowwise]

@@ -16,6 +16,8 @@ from .losses.cross_entropy import cross_entropy, perplexity
 from .losses.distances import l1_loss, l2_loss
 from .losses.entropy import entropy
 from .losses.gaussian import gaussian_kl
+from .losses.hellinger import hellinger_distance
+from .losses.huber import huber_loss
 from .losses.information import self_information
 from .losses.js import js_divergence
 from .losses.kl import kl_divergence
@@ -38,6 +40,8 @@ __all__ = [
     "gaussian_kl",
     "get_num_threads",
     "grad_and_hessian",
+    "hellinger_distance",
+    "huber_loss",
     "js_divergence",
     "kl_divergence",
     "l1_loss",

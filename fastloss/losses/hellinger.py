@@ -1,0 +1,21 @@
+"""The Hellinger distance."""
+
+from .. import lang
+
+
+@lang.rowwise
+def hellinger_distance(p: lang.Distribution, q: lang.Distribution) -> lang.Expr:
+    """``√(1 - Σ√(p·q))``, from 0 for equal distributions to 1 for those with no class in common.
+
+    With ``normalize=False`` it is ``√(Σ(√p - √q)² / 2)``, which for distributions is the same. The
+    options are those of `entropy`, but `base`.
+
+    >>> import fastloss as fl
+    >>> print(fl.hellinger_distance([1.0, 0.0], [0.5625, 0.4375]).round(12))
+    0.5
+    """
+    roots = lang.sqrt(p.prob) + lang.sqrt(q.prob)
+    # This is √p - √q, whose own subtraction would cancel on nearly equal rows.
+    gap = lang.where(roots > 0, lang.difference(p, q) / roots, 0)
+    squares, most = lang.sum(gap * gap), p.total + q.total
+    return lang.sqrt(lang.where(squares > most, most, squares) / 2)
