@@ -10,7 +10,7 @@ import numpy as np
 
 import fastloss as fl
 
-from . import table
+from . import declared, table
 
 MEASURES, POINTWISE = (*table.MEASURES, "perplexity", "compare"), table.POINTWISE
 UFUNCS = "entr", "rel_entr", "xlogy"
@@ -157,7 +157,7 @@ def ours(case: Case, inputs: Inputs) -> Callable[[], Any]:
     options = {name: value for name, (value, used) in candidates.items() if used}
     options |= table.TABLE[case.function].parameters if case.function in table.TABLE else {}
     weights = {} if inputs.weights is None else {"sample_weight": inputs.weights}
-    function = getattr(fl, case.function)
+    function = declared.LOSSES.get(case.function) or getattr(fl, case.function)
     if "accumulate" in case.options:
         options.pop("reduction")
         total = fl.Accumulator(function, **options)

@@ -94,6 +94,17 @@ SUITES = {
     "core": _core(),
     "pipeline": pipeline(LARGE),
     "family": [sized(case, LARGE) for case in FUNCTIONS[len(CORE) :]],
+    "user": [
+        *(
+            sized(Case(name, (VALUES,) * 2, options=("mean",)), LARGE)
+            for name in ("tukey", "poisson", "cauchy")
+        ),
+        *(
+            sized(Case("chi_square", (form,) * 2), LARGE, n)
+            for form in (P, Z)
+            for n in (1000, 50257)
+        ),
+    ],
     "hard": [
         sized(case, LARGE, 32000, data=data)
         for case in (ENTROPY, LOSS, FUNCTIONS[5], KL)

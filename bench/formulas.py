@@ -5,16 +5,18 @@ zeros, all of which is to their advantage.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from .cases import IGNORED, MEASURES, SMOOTHING, STRENGTH, TEMPERATURE, Case
+from .declared import FORMULAS
 from .table import TABLE
 
 
 class Formulas:
     """With NumPy's names. A subclass replaces what its library has a better way to do.
 
-    A loss without a method here is computed as the table has it.
+    A loss without a method here is computed as the table, or `declared`, has it.
     """
 
     def __init__(self, case: Case, xp: Any) -> None:
@@ -129,14 +131,14 @@ class Formulas:
         return ((t - y) ** 2).mean() + self.penalty(theta)
 
     def from_table(self, *arrays: Any) -> Any:
-        row = TABLE[self.case.function]
-        if not row.is_rowwise:
-            return row.numpy(self.xp, *arrays, **row.parameters)
-        chances = [
-            self.softmax(x) if form == "logits" else x
-            for form, x in zip(self.case.forms, arrays, strict=True)
-        ]
-        return row.finish(self.xp, row.numpy(self.xp, *chances, **row.parameters).sum(self.axis))
+        forms, row = self.case.forms, TABLE.get(self.case.function)
+        pairs = zip(forms, arrays, strict=True)
+        given = [self.softmax(x) if form == "logits" else x for form, x in pairs]
+        formula = partial(row.numpy, **row.parameters) if row else FORMULAS[self.case.function]
+        terms = formula(self.xp, *given)
+        if forms[0] not in ("logits", "probabilities"):
+            return terms
+        return row.finish(self.xp, terms.sum(self.axis)) if row else terms.sum(self.axis)
 
     def prepare(self, number: int, x: Any) -> Any:
         form = self.case.forms[number]

@@ -43,6 +43,7 @@ class Sums(NamedTuple):
     def of(cls, batch: results.Moments) -> "Sums":
         *moments, centre = batch
         total, weight, samples, squares, products, square_weights = map(_exact, moments)
+        # Below this, a squared weight times a small deviation has lost digits to the subnormals.
         underflows = batch.weight and batch.square_weights < 1e-290
         if underflows or not all(map(math.isfinite, moments)):
             return cls(total, weight, samples, math.nan)

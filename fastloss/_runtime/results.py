@@ -41,6 +41,7 @@ class Moments(NamedTuple):
             return None
         shift = mean - self.centre
         scatter = self.squares - shift * (2 * self.products - shift * self.square_weights)
+        # Cancelling 4 of 16 digits leaves the promised 12. A centre within 1e-13 cannot improve.
         far = scatter < self.squares * 1e-4 and not math.isclose(mean, self.centre, rel_tol=1e-13)
         return mean if far else None
 

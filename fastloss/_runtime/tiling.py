@@ -12,10 +12,12 @@ from .._codegen.abi import BLOCK, Header
 _ALONG_FROM = 192  # Classes from which a contiguous row fills vectors better than many rows do.
 _ALONG_BLOCK = 64  # Vectors. Two operands' blocks stay in the first-level cache.
 _CACHED = 2**16  # Elements of a group, which a second sweep should find in the second-level cache.
-_PREFETCH_BYTES = 8192
+_PREFETCH_BYTES = 8192  # What one core takes in about 400 ns, which outlasts a trip to memory.
 _ACROSS_AHEAD = 2048  # Classes up to which a whole group can be fetched ahead.
+# A task of 2^16 elements hides the cost of claiming it, and one of 2^22 ends in milliseconds. 128
+# tasks even out 16 threads to an eighth, and the tallies of 4,096 take 230 KB.
 _LEAST_TASK, _MOST_TASK, _WANTED_TASKS, _MOST_TASKS = 2**16, 2**22, 128, 4096
-_FEW_GROUPS = 16
+_FEW_GROUPS = 16  # Too few to even out the threads, unless their rows are split.
 
 
 class Axis(NamedTuple):

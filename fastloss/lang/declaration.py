@@ -131,7 +131,8 @@ class Declaration(Roles):
             "__loss": self,
             "__request": JUST_VALUE,
         }
-        exec(source, scope)  # The names come from a Python signature, so they are identifiers.
+        # The names come from a Python signature, so they are identifiers.
+        exec(compile(source, repr(self), "exec"), scope)
         function: Any = scope["function"]
         function.__kwdefaults__ = {n: x for n, x in self.defaults.items() if n not in self.required}
         function.__name__ = function.__qualname__ = self.name

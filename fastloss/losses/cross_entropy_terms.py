@@ -139,7 +139,7 @@ class CrossEntropy(Formula):
             loss.value, loss.good, where(p.good, weight, 1) if self.weighted else None
         )
         if self.flagged:
-            outcome.flags = p.total > 1.5, sums["-largest p"] < -1
+            outcome.flags = p.total > 1.5, sums["-largest p"] < -1  # Of whole numbers.
         # As with labels, q may hold anything in a row that weighs 0.
         excuses = self.weighted and not smoothing and rows.precise
         if excuses:

@@ -61,7 +61,7 @@ class Pair:
         assert isinstance(p.form, Logits)
         x = logit_gap(p.form, z, w, self._shift) - self._log_totals
         a, b = p.form.log_mass(z, p.peak), q.form.log_mass(w, q.peak) - self._log_totals
-        rises = (x > 0) | (b - a > 1)  # Beside a mask, x is NaN.
+        rises = (x > 0) | (b - a > 1)  # Beside a mask x is NaN, and b - a far from 0.
         shrinkage, fall = exp_and_expm1(maximum(-abs(x), exp_floor(x.kind)))
         larger = exp(maximum(a, b)) * self._per_mass
         drop = larger * fall
