@@ -264,3 +264,30 @@ def test_an_out_whose_negative_bit_is_set():
     assert out.is_neg()
     assert fl.l1_loss([1, 2], 0, out=out).tolist() == [1, 2]
     assert fl.value_and_grad(fl.l2_loss, 0, out, out=out)[1].tolist() == [2, 4]
+
+
+@pytest.mark.parametrize("truth", [[0], [[1.0, 0, 0]]], ids=str)
+def test_the_hessian_keeps_its_digits_at_a_confident_class(truth, dtype):
+    z, other = np.array([[40, 0, 0]], dtype), np.exp(-40)
+    found = fl.grad_and_hessian(fl.cross_entropy, truth, L(z))
+    assert_allclose(found, np.multiply([[[-2, 1, 1]], [[2, 1, 1]]], other), 1e-5)
+
+
+def test_hellinger_has_a_slope_where_both_probabilities_are_0():
+    p, q = np.array([[0.5, 0.25, 0.25, 0], [0.2, 0.3, 0.5, 0]])
+    overlap = np.sqrt(p * q).sum()
+    grad = fl.value_and_grad(fl.hellinger_distance, p, q)[1]
+    assert grad[3] == pytest.approx(overlap / 4 / np.sqrt(1 - overlap))
+
+
+@pytest.mark.parametrize("side", [0, 1])
+def test_densities_on_a_grid(side, rng):
+    given, x = list(rng.uniform(0.5, 2, (2, 4))), np.array([0, 1, 3, 3.5])
+    widths = np.array([0.5, 1.5, 1.25, 0.25])
+
+    def exact(moved):
+        p, q = (a / (a @ widths) for a in [*given[:side], moved, *given[side + 1 :]])
+        return (p * np.vectorize(mp.log)(p / q)) @ widths
+
+    found = fl.grad_and_hessian(fl.continuous_kl, *given, x, argnums=side, normalize=True)
+    assert_allclose(found, oracle.differences(exact, given[side]), 1e-11)

@@ -185,7 +185,7 @@ def test_any_names_and_any_number_of_operands():
         (lambda: tukey(0, L(1)), "cannot be Logits"),
         (lambda: poisson([1, -2], 0), r"^count\[1\] is -2, but it must be finite and not negative"),
         (lambda: poisson(1, [0, inf]), r"^log_rate\[1\] is inf and count is 1, where poisson is"),
-        (lambda: chi_square([[1, 1], [1, 0]], [[1, 1], [1, 0]]), r"^q\[1, :\] is a row where chi_"),
+        (lambda: chi_square([[1, 1], [1, 0]], [[1, 1], [1, 0]]), r"^q\[1, :\] is in a sample "),
         (lambda: chi_square([0.5, 0.6], [1, 1]), r"^p\[:\] sums to 1.1"),
         (lambda: lang.pointwise(lambda x: x)([inf, -inf], reduction="sum"), "both inf and -inf"),
         (lambda: lang.interval(1, 0), "must rise"),
@@ -295,3 +295,48 @@ def test_the_disk_cache_serves_a_script_until_it_is_edited(tmp_path):
     assert processes.run(code, K=2, **place) == "[18.] False"
     helper.write_text("def bend(x): return x * x * x")
     assert processes.run(code, K=2, **place) == "[54.] True"
+
+
+def test_a_probability_that_float32_would_flush_counts():
+    @lang.rowwise
+    def guarded_kl(p, q):
+        return lang.sum(lang.where(q.prob > 0, p.prob * (p.log_prob - q.log_prob), 0))
+
+    z, w = np.float32([[0, 0, -inf], [0, -90, -1e9]])
+    assert guarded_kl(L(z[:2]), L(w[:2])) == pytest.approx(45 - math.log(2), rel=1e-6)
+    assert lang.rowwise(lambda p: lang.sum(p.prob**0.01))(L(w)) == pytest.approx(1 + math.exp(-0.9))
+
+
+def test_numbers_made_of_parameters_may_leave_float32():
+    loss = lang.pointwise(lambda x, *, c: x / c**4 * c**3)
+    assert loss(np.float32([2]), c=1e12) == pytest.approx(2e-12, rel=1e-6, abs=0)
+    rowwise = lang.rowwise(lambda p, *, ignore_index: lang.sum(p.prob / ignore_index**4) * 1e30)
+    assert rowwise(np.float32([0.5, 0.5]), ignore_index=1e12) == pytest.approx(
+        1e-18, rel=1e-6, abs=0
+    )
+
+
+def test_a_dropped_or_flat_branch_stops_an_infinite_slope():
+    @lang.rowwise
+    def loss(p, q):
+        excess = lang.sum(lang.maximum(q.prob - p.prob, 0))
+        return lang.sum(lang.where(excess > 0, q.prob * lang.log(excess), q.prob**2))
+
+    a, b = special.softmax([0, 1])
+    slope = 2 * a * b * (b - a)
+    assert_allclose(fl.value_and_grad(loss, L([0, 1.0]), L([0, 1.0]))[1], [-slope, slope])
+    flat = lang.pointwise(lambda x: lang.exp(-lang.exp(x)) + lang.tanh(lang.exp(x)))
+    assert fl.value_and_grad(flat, [800.0])[1] == 0
+
+
+def test_a_smooth_formula_with_kinks_inside_has_its_second_derivative():
+    @lang.pointwise
+    def loss(t, z):
+        return lang.maximum(z, 0) - z * t + lang.log1p(lang.exp(-abs(z))) + abs(z) ** 2
+
+    assert_array_equal(fl.grad_and_hessian(loss, [1], [0]), [[-0.5], [2.25]])
+
+
+def test_a_choice_of_comparisons_is_a_comparison():
+    loss = lang.pointwise(lambda a, b: lang.where(np.True_ & lang.where(a > 0, b > 1, b < 1), a, b))
+    assert_array_equal(loss([1, 1, -1, -1], [2, 0, 2, 0]), [1, 0, 2, -1])

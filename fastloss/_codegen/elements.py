@@ -28,6 +28,9 @@ class Term(Protocol):
     @property
     def is_serial(self) -> bool: ...
 
+    def fits(self, rows: Rows) -> Lanes:
+        """Whether float32 holds the numbers that it makes of its parameters."""
+
     def __call__(self, rows: Rows, at: Step) -> tuple[Lanes, Callable[[Derivative, Lanes], Lanes]]:
         """The value, which is NaN for invalid input, and any derivative times a scale."""
 
@@ -87,4 +90,4 @@ class Elements(Formula):
         if weighted:
             heaviest = -sums["-heaviest"]
             good &= (heaviest <= _HEAVIEST) & ((heaviest >= 1 / _HEAVIEST) | heaviest.equals(0))
-        return Outcome(value, good, weight)
+        return Outcome(value, good & self.term.fits(rows), weight)

@@ -56,6 +56,7 @@ class Declaration(Roles):
         self.keywords = (*self.options, *self._parameters)
         self.__name__ = self.__qualname__ = self.name
         self.__module__, self.__doc__ = signature.module, signature.doc
+        self.__annotations__ = {}  # Otherwise tools would show those of this class.
         self.__call__ = self.__wrapped__ = self._function()
         if signature.module.startswith("fastloss."):
             _built_in[self.name] = self

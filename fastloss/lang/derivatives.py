@@ -9,9 +9,15 @@ from functools import reduce
 from operator import add
 
 from . import math
-from .graph import OPS, Expr, Level, lift, node, postorder
+from .graph import OPS, Expr, Level, lift, node, postorder, rewrite
 
 Tangents = dict[Expr, Expr]  # A node that is missing has a tangent of 0.
+# At a kink a slope is the mean of both sides', whose own slope would make abs(x)**2 flat at 0.
+_ONE_SIDED = {
+    "abs": lambda y: math.where(y.args[0] >= 0, y.args[0], -y.args[0]),
+    "maximum": lambda y: math.where(y.args[0] >= y.args[1], *y.args),
+    "minimum": lambda y: math.where(y.args[0] < y.args[1], *y.args),
+}
 
 
 def seed() -> Expr:
@@ -22,6 +28,7 @@ def derivative(value: Expr, operand: str, order: int) -> Expr:
     """Times the `seed`. That enters first, so a mean's 1/n acts before a huge slope overflows."""
     if not order:
         return value * seed()
+    value = rewrite(value, _ONE_SIDED) if order > 1 else value
     for scale in [*[lift(1)] * (order - 1), seed()]:
         value = _total(value, node("operand", data=operand), scale)
     return value
@@ -83,7 +90,7 @@ def _through_row(reduction: Expr, operand: Expr, tangents: Tangents) -> Expr | N
         if quantity.level == Level.ROW and quantity in tangents:
             partial = _partial(term, quantity, lift(1))
             if partial is not None:
-                terms.append(math.sum(counted(partial)) * tangents[quantity])
+                terms.append(math.times(math.sum(counted(partial)), tangents[quantity]))
     if not terms:
         return None
     total = reduce(add, terms)

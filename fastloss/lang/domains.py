@@ -50,7 +50,7 @@ class Domain:
         found = options.number(name, value, -math.inf, math.inf, self.text)
         if not self.holds(found):
             raise ValueError(f"{name} must be {self.text}, not {value!r}")
-        return found
+        return found + 0.0  # Calls with 0.0 and -0.0 are equal, and so must give the same.
 
     def parameters(self, name: str, value: Any) -> dict[str, float]:
         """What a keyword's value gives the kernel. With nothing, the keyword is not in use."""

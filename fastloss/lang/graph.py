@@ -38,7 +38,8 @@ class Op:
     strict: bool = True  # NaN in any argument gives NaN.
     grows: bool = False  # It can overflow on arguments of moderate size.
     bounds: Bounds = ANY
-    # For a quantity of a whole row that is no plain sum: (seed, node) -> its gradient.
+    # (seed, node) -> its whole derivative by the operand that is its first argument. A quantity of
+    # the row that is no plain sum needs this, and so does one whose partials would cancel.
     gradient: Callable[[Expr, Expr], Expr] | None = None
 
 
@@ -48,7 +49,13 @@ _MULTIPLIED_OUT = 8  # The highest power that is a product: its 7 roundings stay
 _NUMPY_OPERATORS: dict[Any, str] = {
     **{np.add: "radd", np.subtract: "rsub", np.multiply: "rmul", np.divide: "rtruediv"},
     **{np.less: "gt", np.less_equal: "ge", np.greater: "lt", np.greater_equal: "le"},
-    **{np.power: "rpow", np.equal: "eq", np.not_equal: "ne"},
+    **{
+        np.power: "rpow",
+        np.equal: "eq",
+        np.not_equal: "ne",
+        np.bitwise_and: "and",
+        np.bitwise_or: "or",
+    },
 }
 _CURES = {"abs": "abs()", "absolute": "abs()", "power": "**", "square": "** 2"}
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, MutableMapping
 from typing import Any, Self
 
 from .._codegen.formula import Rows, Step, everywhere
-from .._codegen.simd.lanes import BOOL, F64, Lanes, constant
+from .._codegen.simd.lanes import BOOL, F64, Lanes, constant, limits
 from .._codegen.simd.special import Bounds
 from .domains import Domain
 from .graph import OPS, Expr, Level, postorder
@@ -49,6 +49,16 @@ class Lowering:
             return model.like(float(step.data))
         found = constant(step.data == "True", BOOL) if step.op == "truth" else self.known[step]
         return found.spread(model.width) if logical else model.like(found.to(model.kind))
+
+    def fits(self, *roots: Expr) -> Lanes:
+        """Whether the vectors' type holds what is computed from the parameters alone."""
+        info, found = limits(self.rows.real), constant(1, BOOL)
+        for step in postorder(*roots):
+            if step.level == Level.CALL and OPS[step.op].grows:
+                self(step)
+                size = abs(self.known[step])
+                found &= size.equals(0) | (size >= float(info.tiny)) & (size <= float(info.max))
+        return found
 
     def bounds(self, step: Expr) -> Bounds:
         """What a node's value lies within, if the operands are valid."""

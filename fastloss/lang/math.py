@@ -22,7 +22,10 @@ def define(
 
 def where(test: Value, chosen: Value, otherwise: Value) -> Expr:
     """Choose by a comparison. What is not chosen harms neither the value nor a derivative."""
-    return node("where", condition(test, "lang.where"), chosen, otherwise)
+    test = condition(test, "lang.where")
+    if OPS[lift(chosen).op].logical and OPS[lift(otherwise).op].logical:
+        return test & chosen | ~test & otherwise
+    return node("where", test, chosen, otherwise)
 
 
 def times(a: Value, b: Value) -> Expr:
@@ -154,8 +157,8 @@ for _name, _emit in _TESTS.items():
     define(_name, _emit, logical=True, strict=False)
 define("where", lanes.where, strict=False)
 
-# t is an argument's tangent and y the result. Where a finite y has an infinite slope, `times`
-# keeps a tangent of 0 at 0. Quotients take t first, which may be what keeps them in range.
+# t is an argument's tangent and y the result. Where y is finite but its slope or t may not be,
+# `times` lets the other's 0 win. Quotients take t first, which may be what keeps them in range.
 define("add", operator.add, _same, _same)
 define("sub", operator.sub, _same, _negated)
 define("neg", operator.neg, _negated)
@@ -194,8 +197,8 @@ define(
 _extreme("minimum", lanes.minimum, operator.lt)
 _extreme("maximum", lanes.maximum, operator.gt)
 define("sqrt", lambda x: x.intrinsic("sqrt"), lambda t, y, x: times(t, 0.5 / y))
-define("exp", special.exp, lambda t, y, x: t * y, grows=True)
-define("expm1", special.expm1, lambda t, y, x: t * exp(x), grows=True)
+define("exp", special.exp, lambda t, y, x: times(y, t), grows=True)
+define("expm1", special.expm1, lambda t, y, x: times(exp(x), t), grows=True)
 # abs() gives -0.0 the slope of 0.0.
 define("log", _bounded(special.log), lambda t, y, x: t / abs(x), in_context=True)
 define("log1p", _bounded(special.log1p), lambda t, y, x: t / (1 + x), in_context=True)
@@ -206,6 +209,6 @@ define(
     lambda t, y, a, b: times(a, t / abs(b)),
 )
 # 1 - y² and y·(1 - y) would cancel in the tails.
-define("tanh", special.tanh, lambda t, y, x: t * (4 * sigmoid(2 * x) * sigmoid(-2 * x)))
-define("sigmoid", special.sigmoid, lambda t, y, x: t * (y * sigmoid(-x)))
-define("softplus", special.softplus, lambda t, y, x: t * sigmoid(x))
+define("tanh", special.tanh, lambda t, y, x: times(4 * sigmoid(2 * x) * sigmoid(-2 * x), t))
+define("sigmoid", special.sigmoid, lambda t, y, x: times(y * sigmoid(-x), t))
+define("softplus", special.softplus, lambda t, y, x: times(sigmoid(x), t))

@@ -63,7 +63,7 @@ class Rowwise(Declaration):
         if labelled:
             axes = labels.axes(labelled, inputs[labelled], sides, shape, axis)
             bindings[LABELS] = Binding(labelled, axes, per_class=False)
-        parameters |= labels.parameters(labelled, settings.facts, request)
+        parameters |= labels.parameters(labelled, settings.facts, request) if self.labels else {}
         if weights := inputs.get(SAMPLE_WEIGHT):
             axes = shapes.weight_axes(
                 weights, every[:axis] + every[axis + 1 :], shape, request.whole

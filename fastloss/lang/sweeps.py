@@ -23,12 +23,15 @@ from . import math as lang
 from .derivatives import derivative, seed
 from .distributions.forms import LABELS, MEASURE, FormName, Logits, make_form
 from .distributions.mass import Mass
-from .distributions.nodes import LOGARITHMS, NORMALISERS
+from .distributions.nodes import NEAR_ONE, NORMALISERS
 from .distributions.pair import Pair
 from .graph import Expr, Graph, Level, node, postorder
 from .lowering import Lowering
 
 _REDUCTIONS = "sum", "max"
+# A probability below float32's normal numbers sends its row to the precise trace, unless float64's
+# exp would give 0 too, as for a mask.
+_FAINTEST, _FLOAT64_FLOOR = 2.0**-125, -710
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ class GraphRows(Formula):
         steps = list(postorder(value, *grads.values()))
         lower = _RowLowering(rows, self, steps)
         for number, reductions in enumerate(_by_sweep(steps)):
-            lower.reduce(reductions, centres=not number)
+            lower.reduce(reductions, first=not number)
         lower.hoist(grads.values())
         result, good = lower(value), lower.good
 
@@ -91,10 +94,10 @@ class _RowLowering(Lowering):
         """Make the first sweep, which checks and normalises each distribution."""
         super().__init__(rows, {})
         operands = [step.data for step in steps if step.op == "operand"]
-        logged = {step.data for step in steps if step.op in LOGARITHMS}
+        split = {step.data for step in steps if step.op in NEAR_ONE}
         measure = MEASURE if MEASURE in operands else None
         masses = {
-            name: Mass(make_form(rows, name, form), name in logged, measure)
+            name: Mass(make_form(rows, name, form), name in split, measure)
             for name, form in formula.forms
         }
         for mass in masses.values():
@@ -103,6 +106,9 @@ class _RowLowering(Lowering):
         sums = rows.sweep(*masses.values())
         self.normalisers = {name: mass.result(sums) for name, mass in masses.items()}
         self.good = reduce(and_, (side.good for side in self.normalisers.values()))
+        self.good &= self.fits(*steps)
+        exponentials = (step.data for step in steps if step.op == "softmax")
+        self._flushing = dict.fromkeys(exponentials if rows.real == F32 else ())
         self.reads = dict.fromkeys([*masses, *operands])
         # These nodes only order the graph. Their users ask the normalisers.
         self.known.update((step, everywhere(rows, 0)) for step in steps if step.op in NORMALISERS)
@@ -138,14 +144,20 @@ class _RowLowering(Lowering):
             if step.level < Level.ELEMENT:
                 self(step)
 
-    def reduce(self, reductions: Sequence[Expr], centres: bool) -> None:
+    def reduce(self, reductions: Sequence[Expr], first: bool) -> None:
         self.hoist(step.args[0] for step in reductions)
-        sums = self._centred(reductions) if centres and self._pairs else self._sweep(reductions)
+        sums = (
+            self._centred(reductions) if first and self._pairs else self._sweep(reductions, first)
+        )
+        for name in self._flushing if first else ():
+            self.good &= sums[f"faintest {name}"] >= _FAINTEST
         for number, step in enumerate(reductions):
             total = sums[f"sum {number}"]
             self.known[step] = total if step.op == "sum" else total - sums[f"least {number}"]
 
-    def _sweep(self, reductions: Sequence[Expr], drifts: bool = False) -> Named:
+    def _sweep(self, reductions: Sequence[Expr], first: bool) -> Named:
+        """The `first` also measures what the probabilities may have lost."""
+
         def visit(at: Step) -> None:
             inner = self.inside(at)
             for number, step in enumerate(reductions):
@@ -154,7 +166,11 @@ class _RowLowering(Lowering):
                     at.least(f"least {number}", -term)
                     term = where(is_nan(term), term, 0)
                 at.add(f"sum {number}", term)
-            for names in self._pairs if drifts else ():
+            for name in self._flushing if first else ():
+                side = self.normalisers[name]
+                held = side.form.log_mass(at[name], side.peak) > _FLOAT64_FLOOR
+                at.least(f"faintest {name}", inner.probability(name), only=held)
+            for names in self._pairs if first else ():
                 found = inner.difference(*names)
                 at.add(f"drift {names}", found)
                 at.add(f"distance {names}", abs(found))
@@ -170,7 +186,7 @@ class _RowLowering(Lowering):
         first = Variable.of(rows.active.any().like(1))
         with retrying() as again:
             self._drifts = {names: drift.get() for names, drift in drifts.items()}
-            sums, doubts = self._sweep(reductions, drifts=True), []
+            sums, doubts = self._sweep(reductions, first=True), []
             for names, drift in drifts.items():
                 found = sums[f"drift {names}"]
                 doubts.append(abs(found) > sums[f"distance {names}"] * allowed)

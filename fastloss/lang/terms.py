@@ -33,6 +33,9 @@ class GraphTerm:
         """Not with many operands, each of which has a buffer of the vectors' width on the stack."""
         return len(self.operands) <= 2 and any(op in _LONG_CHAINS for op, *_ in self.graph.steps)
 
+    def fits(self, rows: Rows) -> Lanes:
+        return Lowering(rows, {}).fits(self.graph.root)
+
     def __call__(self, rows: Rows, at: Step) -> tuple[Lanes, Callable[[Derivative, Lanes], Lanes]]:
         root, domains = self.graph.root, dict(self.domains)
         lower = Lowering(rows, domains).inside(at)

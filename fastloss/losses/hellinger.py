@@ -16,6 +16,8 @@ def hellinger_distance(p: lang.Distribution, q: lang.Distribution) -> lang.Expr:
     """
     roots = lang.sqrt(p.prob) + lang.sqrt(q.prob)
     # This is √p - √q, whose own subtraction would cancel on nearly equal rows.
-    gap = lang.where(roots > 0, lang.difference(p, q) / roots, 0)
-    squares, most = lang.sum(gap * gap), p.total + q.total
+    gap = lang.difference(p, q) / roots
+    # Where both are 0, their sum has the term's value and its slope.
+    squares = lang.sum(lang.where(roots > 0, gap * gap, p.prob + q.prob))
+    most = p.total + q.total
     return lang.sqrt(lang.where(squares > most, most, squares) / 2)

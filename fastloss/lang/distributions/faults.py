@@ -66,7 +66,7 @@ class RowFaults:
                 faults.append(fault)
         if not faults:
             name = next(reversed([*self.forms]))
-            complaint = f"is a row {undefined(self.loss.name)}"
+            complaint = f"is in a sample {undefined(self.loss.name)}"
             return InvalidValueError(
                 name, self._whole(name, views[name][1]), complaint, [cures.OR_NAN]
             )

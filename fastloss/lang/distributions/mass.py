@@ -25,6 +25,12 @@ class Normaliser:
     def probability(self, at: Step) -> Lanes:
         return self.normalised(self.form.mass(at[self.form.name], self.peak))
 
+    def complement(self, at: Step) -> Lanes:
+        """1 minus the probability, with its digits at a dominant class."""
+        assert self.others is not None
+        top = self.form.is_top(at[self.form.name], self.peak)
+        return where(top, self.others / (self.others + 1), 1 - self.probability(at))
+
     @property
     def log_total(self) -> Lanes:
         if isinstance(self.form, Raw):

@@ -56,8 +56,8 @@ def _side(context: Any, step: Expr) -> Normaliser:
     return context.normalisers[step.data]
 
 
-def _per_element(name: str, emit: Callable[..., Lanes], *partials: Any) -> None:
-    math.define(name, emit, *partials, level=Level.ELEMENT, in_context=True)
+def _per_element(name: str, emit: Callable[..., Lanes], *partials: Any, **traits: Any) -> None:
+    math.define(name, emit, *partials, level=Level.ELEMENT, in_context=True, **traits)
 
 
 def _probability(context: Any, step: Expr, *_: Lanes) -> Lanes:
@@ -70,6 +70,12 @@ def _log_probability(context: Any, step: Expr, x: Lanes, _: Lanes) -> Lanes:
 
 def _per_logit(tangent: Expr, step: Expr) -> Expr:
     return tangent * node("inverse temperature", data=step.data)
+
+
+def _own_slope(seed: Expr, step: Expr) -> Expr:
+    """Of a softmax by its own logit. 1 - p would cancel at a confident class."""
+    p, rest = (node(op, *step.args, data=step.data) for op in ("softmax", "1 - softmax"))
+    return _per_logit(seed, step) * p * rest
 
 
 def _inverse_total(normaliser: Expr) -> Expr:
@@ -97,7 +103,17 @@ math.define(
     gradient=lambda seed, n: _per_logit(seed, n) * node("softmax", *n.args, n, data=n.data),
 )
 _per_element(
-    "softmax", _probability, lambda t, y, x, n: _per_logit(t, y) * y, lambda t, y, x, n: -(t * y)
+    "softmax",
+    _probability,
+    lambda t, y, x, n: _per_logit(t, y) * y,
+    lambda t, y, x, n: -(t * y),
+    gradient=_own_slope,
+)
+# Only a first derivative holds this, outside any sum, so it needs no partials.
+_per_element(
+    "1 - softmax",
+    lambda context, step, *_: _side(context, step).complement(context.at),
+    gradient=lambda seed, step: -_own_slope(seed, step),
 )
 _per_element(
     "log-softmax",
@@ -133,7 +149,7 @@ _per_element(
 )
 
 NORMALISERS = "log-sum-exp", "log-sum"
-LOGARITHMS = "log-softmax", "log-share"
+NEAR_ONE = "log-softmax", "log-share", "1 - softmax"  # These need the mass below the peak.
 
 
 def expansion(forms: Mapping[str, FormName], measured: bool) -> dict[str, Callable[[Expr], Value]]:
