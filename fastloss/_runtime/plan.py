@@ -28,6 +28,7 @@ _BETWEEN_SIGNALS = 2**26  # Elements that the calling thread takes on without a 
 _INVALID, _NEEDS_PRECISE, _FLAG = map(int, (Status.INVALID, Status.NEEDS_PRECISE, Status.FLAG))
 _SWEEPS_LEFT = int(Status.SWEEPS_LEFT)
 _SCALE, _MOMENTS, _CENTRE = map(int, (Workspace.SCALE, Workspace.MOMENTS, Workspace.CENTRE))
+_zeros = np.zeros  # Looking it up would be a hundredth of a small call.
 _TALLIES = len(Workspace)
 # Every kernel has these, so that their use needs no new compilation.
 _OPTIONAL = {
@@ -104,7 +105,7 @@ class Plan:
 
     def run(self, arrays: list[Array], scale: float = 0.0, centre: float | None = None) -> Array:
         """Return the workspace. Moments are added up only about a `centre`."""
-        precise, workspace = self._precise, np.zeros(self._size)
+        precise, workspace = self._precise, _zeros(self._size)
         if scale:
             workspace[_SCALE] = scale
         if centre is not None:
