@@ -78,7 +78,7 @@ def settings(name):
 
 @x86
 @pytest.mark.parametrize("name", ["host", *TARGETS])
-@pytest.mark.exhaustive(keep=1)
+@pytest.mark.exhaustive
 def test_hot_loops_hold_vector_instructions_and_no_call(name, tmp_path):
     code = "from tests.test_targets import inspect_every_function; inspect_every_function()"
     assert int(processes.run(code, NUMBA_CACHE_DIR=tmp_path, **settings(name))) >= 25

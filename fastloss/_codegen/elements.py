@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 from .abi import DIVISOR, FACTOR, SAMPLE_WEIGHT, Workspace
 from .formula import EACH_ELEMENT, Derivative, Formula, Outcome, Rows, Step, Visit
+from .group import Group
 from .samples import Samples, checked
 from .simd.lanes import F32, Lanes, is_nan, where
 
@@ -45,8 +46,8 @@ class Elements(Formula):
     def is_serial(self) -> bool:
         return self.term.is_serial
 
-    def __call__(self, rows: Any) -> Outcome:
-        """`rows` is the kernel's own `Group`."""
+    def __call__(self, rows: Rows) -> Outcome:
+        assert isinstance(rows, Group)
         weighted, divided = (name in rows.elementwise for name in (SAMPLE_WEIGHT, DIVISOR))
         factor, narrow = rows.parameter(FACTOR), rows.real == F32
         # In float64 both traces are the same, and the input may be gone by the second.

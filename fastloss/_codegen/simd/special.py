@@ -1,6 +1,7 @@
 """Functions that give NumPy's or SciPy's value for every input: overflow, 0, negatives, inf, NaN.
 
-tests/test_lang_math.py holds each to 6 ulp. A power may add an ulp for each unit of its exponent.
+tests/test_lang_math.py holds their relative errors to 6 epsilons, and to 10 for `xlogy` and for
+powers up to ±4. A larger exponent may add an epsilon for each unit.
 """
 
 import math
