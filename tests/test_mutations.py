@@ -26,9 +26,12 @@ FAULTS = {
 def test_a_planted_fault_is_caught(fault, tmp_path):
     file, old, new = FAULTS[fault]
     processes.edit(processes.copy_of_package(tmp_path) / file, old, new)
-    shutil.copytree(processes.ROOT / "tests", tmp_path / "tests")
+    for folder in "tests", "bench":
+        shutil.copytree(processes.ROOT / folder, tmp_path / folder)
     test = "test_every_element_counts_at_each_boundary[float64-entropy-probabilities]"
-    run = processes.start("-m", "pytest", f"tests/test_accuracy.py::{test}", cwd=tmp_path)
+    run = processes.start(
+        "-m", "pytest", "--exhaustive", f"tests/test_accuracy.py::{test}", cwd=tmp_path
+    )
     output = run.communicate()[0]
     assert run.returncode == (fault != "nothing"), output
     assert ("AssertionError" in output or "ValueError" in output) == (fault != "nothing")

@@ -114,7 +114,7 @@ def test_other_cpus_pass_the_accuracy_tests(name, tests):
     chosen = [f"tests/{test}" for test in tests.split()]
     options = "-q", "-x", "-p", "no:cacheprovider", "-k", "not (jax or torch or tensors or script)"
     output = processes.finish(
-        processes.start("-m", "pytest", *options, *chosen, **settings(name)), 1800
+        processes.start("-m", "pytest", "--exhaustive", *options, *chosen, **settings(name)), 1800
     )
     assert " passed" in output
 
