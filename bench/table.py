@@ -4,7 +4,6 @@ A row enrols its loss in the tests and the benchmarks. Nothing here shares code 
 """
 
 from collections.abc import Callable, Mapping
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import mpmath as mp
@@ -22,7 +21,7 @@ class Row(NamedTuple):
     numpy: Callable[..., Any]
     # The value, from mpmath or such a module, and the sum of a row's terms.
     finish: Callable[[Any, Any], Any] = lambda xp, total: total
-    parameters: Mapping[str, float] = MappingProxyType({})
+    parameters: Mapping[str, float] = frozendict()
     atol: tuple[float, float] = 1e-30, 1e-30  # As documented, for float32 and float64.
 
     @property

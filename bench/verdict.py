@@ -23,7 +23,7 @@ class Ratio(NamedTuple):
     high: float
 
     @classmethod
-    def of(cls, ratios: Sequence[float]) -> "Ratio":
+    def of(cls, ratios: Sequence[float]) -> Ratio:
         """The median, and its 90% interval, which assumes no distribution."""
         ratios, count, cut = sorted(ratios), len(ratios), 0
         while sum(math.comb(count, k) for k in range(cut + 2)) <= 0.05 * 2**count:
@@ -31,7 +31,7 @@ class Ratio(NamedTuple):
         return cls(statistics.median(ratios), ratios[cut], ratios[-1 - cut])
 
     @classmethod
-    def between(cls, base: Sequence[Sample], other: Sequence[Sample], name: str) -> "Ratio":
+    def between(cls, base: Sequence[Sample], other: Sequence[Sample], name: str) -> Ratio:
         """Each pair of processes gives one ratio: the median over its turns."""
         turns = [
             zip(b[name].turns, o[name].turns, strict=True) for b, o in zip(base, other, strict=True)

@@ -23,7 +23,7 @@ def test_the_grid_the_closed_form_and_quadrature_agree(grid):
         integrate.quad(
             lambda t, d=d: special.rel_entr(stats.norm.pdf(t), d.pdf(t)), -14, 14, epsabs=1e-14
         )[0]
-        for d in map(stats.norm, means, deviations)
+        for d in map(stats.norm, means, deviations, strict=True)
     ]
     assert_allclose(fl.gaussian_kl(0, 1, means, deviations), expected, 1e-8)
     assert_allclose(fl.continuous_kl(p, q, x), expected, 1e-6)

@@ -73,7 +73,7 @@ def test_binary_cross_entropy_of_probabilities(dtype, rng):
     info = np.finfo(dtype)
     edges = [0, info.smallest_subnormal, 1e-20, 1e-6, 1 - info.epsneg, 1]
     t, y = grid(dtype, [*edges, 0.3], [*edges, *rng.random(60)])
-    exact = list(map(oracle.binary_cross_entropy, t.tolist(), y.tolist()))
+    exact = list(map(oracle.binary_cross_entropy, t.tolist(), y.tolist(), strict=True))
     check(fl.binary_cross_entropy, t, y, exact)
     check(fl.binary_cross_entropy, t, y, [value / mp.ln2 for value in exact], base=2)
 

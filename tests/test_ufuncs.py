@@ -39,7 +39,7 @@ def test_accuracy(name, dtype, rng):
     x[:300], y[:300] = 1 + rng.standard_normal((2, 300)) * 10 ** rng.uniform(-9, -1, (2, 300))
     y[300:400] = x[300:400] * 1.00001
     arguments = [x.astype(dtype), y.astype(dtype)][: ufunc.nin]
-    exact = map(EXACT[name], *(map(mp.mpf, a.tolist()) for a in arguments))
+    exact = map(EXACT[name], *(map(mp.mpf, a.tolist()) for a in arguments), strict=True)
     oracle.assert_accurate(ufunc(*arguments), list(exact))
 
 

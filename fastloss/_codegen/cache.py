@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
@@ -12,7 +12,6 @@ from .simd.entry import arithmetic
 from .simd.lanes import Lanes
 from .store import Store, key_of
 
-Compiled = TypeVar("Compiled")
 _loaded: dict[str, Any] = {}
 
 if hasattr(os, "register_at_fork"):
@@ -24,7 +23,7 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def compiled(
+def compiled[Compiled](
     name: str,
     make_function: Callable[[], Any],
     compile_: Callable[[Any, Store], Compiled],

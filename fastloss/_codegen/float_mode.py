@@ -8,14 +8,12 @@ import ctypes
 import sys
 from collections.abc import Callable
 from functools import cache, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from .cache import c_function
 from .simd.float_mode import standard_mode, swap_mode
 from .simd.lanes import where
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 body: Any = None  # See `cache.calling`.
 _TINY, _SMALL = sys.float_info.min, 2.0**-60
 _ABOVE_TINY = 1.5 * _TINY
@@ -38,7 +36,9 @@ def _swapper() -> Callable[[int], int]:
     return ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(address)
 
 
-def in_standard_mode(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def in_standard_mode[**Arguments, Result](
+    function: Callable[Arguments, Result],
+) -> Callable[Arguments, Result]:
     @wraps(function)
     def guarded(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         if is_standard():

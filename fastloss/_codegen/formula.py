@@ -4,19 +4,16 @@ A formula is traced twice. The fast trace says which rows it is sure of. The pre
 float64 and safe over the whole range of floats, settles the others and decides what is invalid.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from types import MappingProxyType
-from typing import ClassVar, NamedTuple, Protocol, TypeAlias
+from typing import ClassVar, NamedTuple, Protocol
 
 from .simd.lanes import Kind, Lanes, constant
 
-Named: TypeAlias = Mapping[str, Lanes]
+type Named = Mapping[str, Lanes]
 # For each operand, the stored value that adds nothing to any sum, which pads the end of a row.
 # With None, the end is masked instead.
-Reads: TypeAlias = Mapping[str, float | None]
+type Reads = Mapping[str, float | None]
 # The terms that one accumulator adds before it is emptied, in a sweep with `cancelling` sums.
 CAREFUL_RUN = 8
 
@@ -58,7 +55,7 @@ class Step(Protocol):
 class Reducer:
     """Work to do for each element. Reducers that share a sweep share one trip to memory."""
 
-    reads: Reads = MappingProxyType({})
+    reads: Reads = frozendict()
     # Operand: the least that its running peak may be.
     peaks: Mapping[str, float] = {}
     # Sums that only `rebase` adds to.

@@ -43,7 +43,7 @@ class Record:
         self._offsets = {key: n * state.width * 8 for n, key in enumerate(state.initial)}
 
     @classmethod
-    def on_stack(cls, state: State) -> "Record":
+    def on_stack(cls, state: State) -> Record:
         return cls(state, Address.on_stack(state.bytes))
 
     def load(self, first: Lanes | int = 0, width: int | None = None) -> dict[str, Lanes]:
@@ -63,7 +63,7 @@ class Record:
     def peaks(self, values: Named) -> dict[str, Lanes]:
         return {name: values[peak_key(name)] for name in self._state.peaks}
 
-    def rebase(self, onto: "Record", lost: "Record | None" = None) -> None:
+    def rebase(self, onto: Record, lost: Record | None = None) -> None:
         """Restate the sums for the peaks of another record, which are no lower."""
         if not self._state.peaks:
             return
@@ -77,7 +77,7 @@ class Record:
                 if lost:
                     lost.store(dict.fromkeys(self._state.sums, constant(0, F64, _SLICE)), first)
 
-    def add(self, other: "Record", lost: "Record | None" = None) -> None:
+    def add(self, other: Record, lost: Record | None = None) -> None:
         """Take in a record that has the same peaks. `lost` carries rounding errors (Kahan)."""
         state = self._state
         with loop(0, state.width, _SLICE) as first:

@@ -47,7 +47,7 @@ def code_digest() -> bytes | None:
         loader: Any = sys.modules[name].__loader__
         try:
             code = loader.get_source(name) or _essence(loader.get_code(name))
-        except (AttributeError, ImportError):
+        except AttributeError, ImportError:
             code = None
         if not code:
             return None

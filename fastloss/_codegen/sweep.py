@@ -62,7 +62,7 @@ class _Step:
             raise ValueError(f"{key!r} gets two values in one step: give each a key of its own")
         return key
 
-    def visit(self) -> "_Step":
+    def visit(self) -> _Step:
         for reducer in self._state.reducers:
             reducer.visit(self)
         return self

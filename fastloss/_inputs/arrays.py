@@ -1,13 +1,13 @@
 """The types of elements that kernels read, and those of results."""
 
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from .._codegen.simd.storage import Storage
 
-Array: TypeAlias = np.ndarray[Any, Any]
+type Array = np.ndarray[Any, Any]
 # Holds a torch tensor's bfloat16, for which NumPy has no type of its own.
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 _FAMILIES = {"f": "float", "i": "int", "u": "uint", "b": "bool"}

@@ -1,10 +1,10 @@
 """The names along an axis: a pandas index, a list, or a range for the default 0, 1, 2, …"""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Names: TypeAlias = Any
+type Names = Any
 
 
 def listed(names: Names) -> list[Any]:

@@ -2,14 +2,14 @@
 
 import operator
 from contextlib import suppress
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
-Reduction: TypeAlias = Literal["none", "sum", "mean"]
-Errors: TypeAlias = Literal["raise", "nan"]
-Axis: TypeAlias = int | str  # A name is that of an xarray dimension.
-Axes: TypeAlias = Axis | tuple[Axis, ...] | None
+type Reduction = Literal["none", "sum", "mean"]
+type Errors = Literal["raise", "nan"]
+type Axis = int | str  # A name is that of an xarray dimension.
+type Axes = Axis | tuple[Axis, ...] | None
 # float() takes these too, and would read ignore_index=True as class 1.
 _NOT_NUMBERS = str | bytes | bool | np.bool | np.complexfloating
 
@@ -18,7 +18,7 @@ def number(name: str, value: Any, low: float, high: float, wanted: str) -> float
     try:
         if not isinstance(value, _NOT_NUMBERS) and low <= float(value) <= high:
             return float(value)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         pass
     raise ValueError(f"{name} must be {wanted}, not {value!r}")
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from .._codegen.formula import Derivative, Formula
 from .._inputs.arrays import Array
 
-Shape: TypeAlias = tuple[int, ...]
+type Shape = tuple[int, ...]
 ONES = "all ones"  # An argument that every call has.
 
 

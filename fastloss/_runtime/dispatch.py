@@ -6,7 +6,7 @@ too skips their checks, which keeps small calls fast. The kernel checks the data
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from .plan import PARAMETERS
 from .results import Prepared
 
 _REMEMBERED = 1024
-_Kinds: TypeAlias = tuple[tuple[int, type | str], ...]
+type _Kinds = tuple[tuple[int, type | str], ...]
 _plans: dict[tuple[Any, ...], tuple[Prepared, dict[str, float]]] = {}
 _calls: dict[tuple[Any, ...], tuple[Prepared, tuple[Array, Array], _Kinds]] = {}
 _ones = np.ones((), np.float32)
@@ -102,7 +102,7 @@ def run(
     if out is None:
         try:
             prepared, constants, kinds = _calls[tuple(key)]
-        except (KeyError, TypeError):  # A value may not be hashable, such as a list of axes.
+        except KeyError, TypeError:  # A value may not be hashable, such as a list of axes.
             pass
         else:
             for place, kind in kinds:
@@ -206,7 +206,7 @@ def _is_constant(option: Any) -> bool:
 
 def _overlap(a: Array, b: Array) -> bool:
     try:
-        return np.shares_memory(a, b, max_work=1000)  # type: ignore[arg-type]
+        return np.shares_memory(a, b, max_work=1000)
     except np.exceptions.TooHardError:
         return True
 

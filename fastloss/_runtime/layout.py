@@ -22,12 +22,12 @@ class Layout(NamedTuple):
     call: Call
     arrays: Mapping[str, Any]
 
-    def changed(self, **fields: Any) -> "Layout":
+    def changed(self, **fields: Any) -> Layout:
         return Layout(replace(self.call, **fields), self.arrays)
 
     def adding(
         self, name: str, model: Array, axes: Shape, per_class: bool, written: bool = True
-    ) -> "Layout":
+    ) -> Layout:
         """With one more operand, whose array follows the others."""
         binding = Binding(name, axes, per_class, written=written)
         call = replace(self.call, bindings=self.call.bindings | {name: binding})

@@ -40,7 +40,7 @@ class Sums(NamedTuple):
     square_weights: _Sum = 0
 
     @classmethod
-    def of(cls, batch: results.Moments) -> "Sums":
+    def of(cls, batch: results.Moments) -> Sums:
         *moments, centre = batch
         total, weight, samples, squares, products, square_weights = map(_exact, moments)
         # Below this, a squared weight times a small deviation has lost digits to the subnormals.
@@ -52,8 +52,8 @@ class Sums(NamedTuple):
         squares += numerator * (products + moved) // denominator
         return cls(total, weight, samples, squares, moved, square_weights)
 
-    def plus(self, other: "Sums") -> "Sums":
-        return Sums._make(map(_add, self, other))
+    def plus(self, other: Sums) -> Sums:
+        return Sums._make(map(_add, self, other, strict=True))
 
     def rounded(self, field: str) -> float:
         return _rounded(getattr(self, field))

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from operator import itemgetter
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,9 +17,9 @@ from .._inputs.outputs import assign, check_shape
 from .layout import Layout
 from .plan import Plan, tally
 
-Prepared: TypeAlias = Callable[..., Any]
+type Prepared = Callable[..., Any]
 # The sums of weighted values and of weights: numbers, or arrays if some axes are kept.
-Totals: TypeAlias = list[Any]
+type Totals = list[Any]
 _LIGHTEST, _HEAVIEST = 1e-290, 1e290
 _PASSED = "fastloss.", "numpy."  # A warning points at the first frame outside these.
 

@@ -74,7 +74,7 @@ def _flag(option: str) -> str:
     return "--" + option.replace("_", "-")
 
 
-def _with_progress(evaluation: Evaluation) -> Generator[dict[str, Any], None, None]:
+def _with_progress(evaluation: Evaluation) -> Generator[dict[str, Any]]:
     if not (sys.stderr and sys.stderr.isatty()):
         yield from evaluation.blocks()
         return

@@ -87,7 +87,7 @@ def open_source(text: str) -> Source:
         raise RefusalError(f"{name} is of an unsupported kind: give .npy, .npz or .safetensors")
     try:
         array = _READERS[suffix](path, key)
-    except (RefusalError, ImportError):
+    except RefusalError, ImportError:
         raise
     except Exception as error:  # Each library has its own set of errors for a damaged file.
         raise _unreadable(name, error, suffix) from None

@@ -88,7 +88,7 @@ class Accumulator:
         self._centre = last.centre
         return self._take(reduce(Sums.plus, map(Sums.of, others), Sums.of(last)))
 
-    def merge(self, other: "Accumulator") -> Self:
+    def merge(self, other: Accumulator) -> Self:
         """Add, in place, what another accumulator of the same loss and options has seen."""
         if not isinstance(other, Accumulator):
             raise TypeError(f"only an Accumulator can be merged, not {type(other).__name__}")

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -31,7 +30,7 @@ class _Columns(Rowwise):
     """Of one model, or of a reference and a model. It has no graph of its own."""
 
     keyword_arrays, labels = ("labels",), "labels"
-    fixed = MappingProxyType({"errors": "raise", "sample_weight": None})
+    fixed = frozendict({"errors": "raise", "sample_weight": None})
 
     def __init__(self, name: str, *sides: str) -> None:
         defaults = ("labels", None), (IGNORED, None), ("classes", None)
@@ -75,7 +74,7 @@ class Report:
         columns = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: column for name, column in columns.items() if column is not None}
 
-    def compute(self) -> "Report":
+    def compute(self) -> Report:
         """The same report with NumPy arrays, all computed together if they are Dask arrays."""
         if not is_lazy(self.kl):
             return self

@@ -21,7 +21,7 @@ IMMODERATE, ONE_TEMPERATURE = "a number too far from 1 for float32", "one temper
 # Logits of up to 1e29 are taken in float32 (`is_sound`), and must fit it over a temperature too.
 _MODERATE_TEMPERATURE = 1e6
 _RESERVED = {"argnums", "loss", "keepdims", "normalize"}
-_built_in: dict[str, "Declaration"] = {}
+_built_in: dict[str, Declaration] = {}
 
 
 class Signature(NamedTuple):

@@ -1,7 +1,7 @@
 """`pointwise` and `rowwise`, which make a loss of a formula."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, Self, TypeVar, overload
+from typing import Any, Protocol, Self, overload
 
 from .declaration import Declaration
 from .distributions.nodes import Distribution
@@ -9,22 +9,20 @@ from .domains import Domain
 from .elements import Pointwise
 from .graph import Expr, Value
 from .rows import Rowwise
-from .signatures import AnyLoss, Divergence, Measure, P, PairLoss
-
-Typed = TypeVar("Typed")
+from .signatures import AnyLoss, Divergence, Measure, PairLoss
 
 
-class _OfPair(Protocol[P]):
+class _OfPair[**P](Protocol):
     def __call__(
         self, target: Expr, prediction: Expr, *args: P.args, **kwargs: P.kwargs
     ) -> Value: ...
 
 
-class _OfOne(Protocol[P]):
+class _OfOne[**P](Protocol):
     def __call__(self, p: Distribution, *args: P.args, **kwargs: P.kwargs) -> Value: ...
 
 
-class _OfTwo(Protocol[P]):
+class _OfTwo[**P](Protocol):
     def __call__(
         self, p: Distribution, q: Distribution, *args: P.args, **kwargs: P.kwargs
     ) -> Value: ...
@@ -52,7 +50,7 @@ class _Pointwise(_Decorator):
     """
 
     @overload
-    def __call__(self, formula: _OfPair[P], /) -> PairLoss[P]: ...
+    def __call__[**P](self, formula: _OfPair[P], /) -> PairLoss[P]: ...
     @overload
     def __call__(self, formula: Callable[..., Value], /) -> AnyLoss: ...
     @overload
@@ -69,9 +67,9 @@ class _Rowwise(_Decorator):
     """
 
     @overload
-    def __call__(self, formula: _OfTwo[P], /) -> Divergence[P]: ...
+    def __call__[**P](self, formula: _OfTwo[P], /) -> Divergence[P]: ...
     @overload
-    def __call__(self, formula: _OfOne[P], /) -> Measure[P]: ...
+    def __call__[**P](self, formula: _OfOne[P], /) -> Measure[P]: ...
     @overload
     def __call__(self, formula: Callable[..., Value], /) -> AnyLoss: ...
     @overload
@@ -80,7 +78,7 @@ class _Rowwise(_Decorator):
         return self._apply(formula, domains)
 
 
-def typed(signature: Callable[..., Typed]) -> Callable[[Any], Typed]:
+def typed[Typed](signature: Callable[..., Typed]) -> Callable[[Any], Typed]:
     """Show type checkers this protocol, for a built-in loss that none of `signatures` fits."""
     return lambda loss: loss
 

@@ -29,7 +29,7 @@ class Domain:
     subject: str = field(default="it", repr=False)
     # From the argument's name and the bad value.
     cures: Callable[[str, float], Sequence[Cure]] = field(default=or_nan, repr=False)
-    of_logits: "Domain | None" = None  # Set if the operand may be Logits.
+    of_logits: Domain | None = None  # Set if the operand may be Logits.
     # A parameter beyond these sizes has a square outside float32, so the loss runs in float64.
     moderate: ClassVar[tuple[float, float]] = 1e-18, 1e18
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from functools import partial
-from types import MappingProxyType
 from typing import Any, ClassVar
 
 import numpy as np
@@ -31,7 +30,7 @@ def of_logits(operand: str) -> str:
 
 
 class Pointwise(Declaration):
-    options = MappingProxyType({"reduction": "none", "axis": None, "errors": "raise"})
+    options = frozendict({"reduction": "none", "axis": None, "errors": "raise"})
     broadcasts: ClassVar[bool] = False  # Otherwise the shapes must be equal, or a scalar's.
 
     @staticmethod

@@ -1,13 +1,11 @@
 """The expression graph that a formula is traced into."""
 
-from __future__ import annotations
-
 import numbers
 import operator
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -166,7 +164,7 @@ class Expr:
         return f"<traced {self.op} {self.data}".rstrip() + ">"
 
 
-Value: TypeAlias = Expr | float
+type Value = Expr | float
 
 
 def node(op: str, *values: Any, data: str = "") -> Expr:

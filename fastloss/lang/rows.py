@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from types import MappingProxyType
 
 from .._codegen.abi import SAMPLE_WEIGHT
 from .._codegen.formula import Derivative, Formula, Unit
@@ -23,7 +22,7 @@ _SUM_TOLERANCE = 0.010001
 
 
 class Rowwise(Declaration):
-    options = MappingProxyType(
+    options = frozendict(
         {"axis": -1, "normalize": None, "reduction": "none", "errors": "raise", "keepdims": False}
     )
     stand_in = Distribution

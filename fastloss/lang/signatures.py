@@ -5,7 +5,7 @@ keyword-only options before P, so they look positional here.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, ParamSpec, Protocol, TypeAlias, TypedDict, overload
+from typing import Any, Literal, Protocol, TypedDict, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,10 +13,9 @@ from numpy.typing import ArrayLike, NDArray
 from .._inputs.logits import Logits
 from .._inputs.options import Axes, Axis, Errors, Reduction
 
-P = ParamSpec("P")
-Data: TypeAlias = ArrayLike | Logits | Sequence[Any] | Mapping[Any, Any]
-Floats: TypeAlias = NDArray[np.floating[Any]]
-Reduced: TypeAlias = Literal["sum", "mean"]
+type Data = ArrayLike | Logits | Sequence[Any] | Mapping[Any, Any]
+type Floats = NDArray[np.floating[Any]]
+type Reduced = Literal["sum", "mean"]
 
 
 class Options(TypedDict, total=False):
@@ -31,7 +30,7 @@ class Named(Protocol):
 
 
 # fmt: off
-class PairLoss(Named, Protocol[P]):
+class PairLoss[**P](Named, Protocol):
     @overload
     def __call__(  # type: ignore[overload-overlap]
         self, target: Data, prediction: Data, reduction: Reduced, axis: None = None,
@@ -46,7 +45,7 @@ class PairLoss(Named, Protocol[P]):
     ) -> Floats: ...
 
 
-class Measure(Named, Protocol[P]):
+class Measure[**P](Named, Protocol):
     @overload
     def __call__(  # type: ignore[overload-overlap]
         self, p: Data, reduction: Reduced, axis: Axis = -1, normalize: bool | None = None,
@@ -61,7 +60,7 @@ class Measure(Named, Protocol[P]):
     ) -> Floats: ...
 
 
-class Divergence(Named, Protocol[P]):
+class Divergence[**P](Named, Protocol):
     @overload
     def __call__(  # type: ignore[overload-overlap]
         self, p: Data, q: Data, reduction: Reduced, axis: Axis = -1, normalize: bool | None = None,

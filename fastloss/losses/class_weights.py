@@ -1,7 +1,6 @@
 """Losses in which a small array weighs each class."""
 
 from collections.abc import Mapping, Sequence
-from types import MappingProxyType
 from typing import Any
 
 from .._runtime.call import Call, Input, Request, Settings
@@ -13,8 +12,8 @@ _MODERATE = "moderate_weights"
 
 
 class WeighsClasses(Rowwise):
-    options = MappingProxyType({_MODERATE: True, **Rowwise.options})
-    fixed = MappingProxyType({_MODERATE: True})
+    options = frozendict({_MODERATE: True, **Rowwise.options})
+    fixed = frozendict({_MODERATE: True})
 
     def weights(self, given: Any, axis: Any) -> tuple[Any, float, float]:
         """Check the `adapted` argument. Return the weights, the least above 0, and the largest."""

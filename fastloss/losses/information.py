@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from types import MappingProxyType
 from typing import Protocol
 
 from numpy.typing import ArrayLike
@@ -25,7 +24,7 @@ _PROBABILITY = replace(lang.PROBABILITY, subject="a probability", cures=_or_anot
 
 
 class _Unreduced(Pointwise):
-    fixed = MappingProxyType({"reduction": "none", "axis": None, "sample_weight": None})
+    fixed = frozendict({"reduction": "none", "axis": None, "sample_weight": None})
 
 
 class _Signature(Named, Protocol):

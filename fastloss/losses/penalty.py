@@ -1,7 +1,6 @@
 """The elastic-net penalty."""
 
 import math
-from types import MappingProxyType
 from typing import Protocol
 
 import numpy as np
@@ -14,7 +13,7 @@ from ..lang.signatures import Data, Named
 
 
 class _Summed(Pointwise):
-    fixed = MappingProxyType(
+    fixed = frozendict(
         {"reduction": "sum", "axis": None, "errors": "raise", "sample_weight": None, "out": None}
     )
 

@@ -22,14 +22,14 @@ class Variable:
         self._model = constant(0, kind, width)
         self._slot = stack_slot(shaped(kind, width))
 
-    def evict(self) -> "Variable":
+    def evict(self) -> Variable:
         """Keep it in memory instead, which leaves the registers to the loops that it outlives."""
         signature = ir.FunctionType(ir.VoidType(), [self._slot.type])
         builder().asm(signature, "", "r", [self._slot], side_effect=True)
         return self
 
     @classmethod
-    def of(cls, value: Lanes) -> "Variable":
+    def of(cls, value: Lanes) -> Variable:
         variable = cls(value.kind, value.width)
         variable.set(value)
         return variable

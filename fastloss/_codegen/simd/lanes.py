@@ -3,12 +3,10 @@
 No instruction carries a fast-math flag, so NaN checks survive and the order of additions is fixed.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -16,7 +14,7 @@ from numba.core import cgutils
 
 from . import target
 
-Kind: TypeAlias = Any  # An LLVM scalar type.
+type Kind = Any  # An LLVM scalar type.
 F16, F32, F64 = ir.HalfType(), ir.FloatType(), ir.DoubleType()
 BOOL, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
 POINTER = ir.PointerType()
@@ -248,7 +246,7 @@ class Lanes:
         return ~self.packed().equals(0)
 
 
-Number: TypeAlias = Lanes | float
+type Number = Lanes | float
 
 
 def where(mask: Lanes, chosen: Number, otherwise: Number) -> Lanes:

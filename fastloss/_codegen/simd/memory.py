@@ -1,7 +1,5 @@
 """Loads and stores. None assumes alignment, and a masked lane touches no memory."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from llvmlite import ir

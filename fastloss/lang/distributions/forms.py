@@ -5,7 +5,7 @@ Both are relative to the row's peak, so nothing overflows and the peak's own log
 
 import math
 from collections.abc import Mapping
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 from ..._codegen.formula import Rows
 from ..._codegen.simd.elementary import (
@@ -31,8 +31,8 @@ from ..._codegen.simd.lanes import (
     where,
 )
 
-FormName: TypeAlias = Literal["probabilities", "weights", "raw", "logits", "tempered"]
-Forms: TypeAlias = Mapping[str, FormName]
+type FormName = Literal["probabilities", "weights", "raw", "logits", "tempered"]
+type Forms = Mapping[str, FormName]
 # Operands beside the distributions: each row's label, and the width that each class stands for.
 LABELS, MEASURE = "row's label", "class's width"
 

@@ -52,7 +52,7 @@ class Normaliser:
         value = self.normalised(value) / (self.peak / self.form.unit(self.peak))
         return where(self.form.present(at[self.form.name]), value, 0)
 
-    def grad(self, at: Step, target: Callable[["Per"], Lanes], total: Lanes, scale: Lanes) -> Lanes:
+    def grad(self, at: Step, target: Callable[[Per], Lanes], total: Lanes, scale: Lanes) -> Lanes:
         """`scale` times the derivative of -Σ target·log probability by a stored number.
 
         `total` is the row's sum of targets, which normalising spreads over all classes.
