@@ -54,7 +54,7 @@ def test_a_pointwise_loss_has_every_option(dtype, rng):
 
 def test_it_looks_like_a_function():
     assert list(inspect.signature(tukey).parameters)[:3] == ["target", "prediction", "reduction"]
-    assert "c=4.685)\n    Tukey's biweight." in pydoc.plain(pydoc.render_doc(tukey))
+    assert "c=4.685\n)\n    Tukey's biweight." in pydoc.plain(pydoc.render_doc(tukey))
     with pytest.raises(TypeError, match=r"tukey\(\) got an unexpected keyword argument 'k'"):
         tukey(1, 2, k=3)
     assert tukey(prediction=9, target=0, c=6) == 6

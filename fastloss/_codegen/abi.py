@@ -11,6 +11,7 @@ from typing import NamedTuple
 from .formula import Derivative, Formula
 from .simd import target
 from .simd.lanes import F32, F64, Kind, size_of
+from .simd.storage import Storage
 
 BLOCK = 256  # The most vectors that are staged, and measured against one peak, at a time.
 # Operands and a parameter that belong to no loss. No declaration can have these names.
@@ -19,47 +20,70 @@ VALUE, WEIGHT = "row's value", "row's weight"
 FACTOR = "unit factor"  # Multiplies every result.
 
 
-class _Index(IntEnum):
+class Index(IntEnum):
+    """Words that are numbered from 0."""
+
     @staticmethod
     def _generate_next_value_(name: str, start: int, count: int, last_values: list[int]) -> int:
         return count
 
 
-class Header(_Index):
-    """The header's first words. One Slot record an operand, and the outer axes, follow."""
+class Header(Index):
+    """The header's first words. One Slot record an operand, and the outer axes, follow.
 
-    ALONG = auto()  # Lanes hold neighbouring classes of one row, or else one class of many rows.
+    Two of them say what a vector holds:
+
+        ALONG  BUNDLED
+        yes    no       Neighbouring classes of one row
+        no     no       One class of many rows
+        no     yes      *Packed*: several classes of a few rows
+        yes    yes      *Flattened*: the elements of a short axis, for several classes of one row
+    """
+
+    ALONG = auto()
+    BUNDLED = auto()
+    BUNDLE = auto()  # The elements that one class adds to a block.
+    PITCH = auto()  # Elements from one vector to the next. In a packed one, the last lanes idle.
+    INVERSE_PITCH = auto()  # 2^32 over that, rounded up.
     CLASSES = auto()
     BLOCK_CLASSES = auto()
+    SEGMENT_CLASSES = auto()  # Of a piece of a row, when rows are too few to share among threads.
+    SPLIT = auto()  # Whether those pieces must be merged. Otherwise each counts as a row.
     RUN = auto()  # Rows along the innermost batch axis.
+    RUNS = auto()
     GROUP = auto()  # Rows that are finished together, at most one a lane.
-    GROUPS_PER_RUN = auto()
-    GROUPS = auto()
     GROUPS_PER_TASK = auto()
-    SEGMENTS = auto()  # Pieces of a row, when rows are too few to share among threads.
-    SEGMENT_CLASSES = auto()
     OUTER_AXES = auto()  # Each has its length, then a stride for each operand.
     ROW_NUMBER_STRIDE = auto()  # For error messages: a row's place in C order.
+    # In an *elastic* plan, the array whose first BATCH_AXES give RUN, and whose others CLASSES.
+    SIZED_BY = auto()
+    BATCH_AXES = auto()
+    TALLIES = auto()
+    RELEASES_GIL = auto()
 
 
-class Slot(_Index):
+class Slot(Index):
     TRANSFER = auto()  # The function that moves its elements, or 0 if the operand is not given.
     GATHER = auto()
     DIRECT = auto()  # Whole vectors can be used where they lie.
+    ELEMENT_STRIDE = auto()  # From lane to lane, along a row.
     CLASS_STRIDE = auto()
-    ROW_STRIDE = auto()
+    ROW_STRIDE = auto()  # In an elastic plan, over CLASSES if the operand has those.
     PREFETCH_DISTANCE = auto()
     PREFETCH_STRIDE = auto()
 
 
-class Workspace(_Index):
-    """The workspace's first words. A TALLY record for each task follows."""
+class Workspace(Index):
+    """The workspace's first words. Each task's TALLY follows, and then, of several, their sum."""
 
     SCALE = auto()  # Of the derivatives.
     MOMENTS = auto()  # Whether to add up the count and the SPREAD.
     CENTRE = auto()  # Of the spread.
-    # The rest are integers. Those after the first serve a split reduction.
+    # The rest are integers.
+    STOP_TASK = auto()  # The first to leave for later, unless it is 0.
     NEXT_TASK = auto()
+    HELPERS = auto()
+    # For a split reduction:
     STAGE = auto()  # Which sweep the segments are at.
     MERGING = auto()
     RECORD_BYTES = auto()
@@ -67,27 +91,29 @@ class Workspace(_Index):
 
 
 SPREAD = ("deviation²", "deviation·weight", "weight²")
+# The first invalid row is counted from 1, since the tally of a task that never ran is 0.
 TALLY = ("total", "weight", "count", "first invalid", *SPREAD)
-ASK_RECORD_BYTES = -1  # As a kernel's budget: do nothing but return what its sweeps need.
+ASK_RECORD_BYTES = -1  # As STOP_TASK: do nothing but return what the sweeps need.
 
 
 class Status(IntFlag):
-    TASKS_LEFT = 1
-    SWEEPS_LEFT = 2
-    INVALID = 4
-    NEEDS_PRECISE = 8
-    FLAG = 16  # The first of an outcome's flags. The others follow.
+    SWEEPS_LEFT = 1
+    INVALID = 2
+    NEEDS_PRECISE = 4
+    FLAG = 8  # The first of an outcome's flags. The others follow.
 
 
 class Operand(NamedTuple):
     name: str
     per_class: bool = True  # Otherwise it has one value a row.
     written: bool = False
+    # If set, the hot loop reads this type and converts it, which spares a pass through a buffer.
+    stored: Storage | None = None
 
 
 @dataclass(frozen=True)
 class Spec:
-    """All that a kernel's code depends on. Shapes, strides and stored dtypes are in the header."""
+    """All that a kernel's code depends on. Shapes, strides and most dtypes are in the header."""
 
     formula: Formula
     single: bool  # Whether the fast trace computes in float32.
@@ -98,6 +124,10 @@ class Spec:
     @property
     def real(self) -> Kind:
         return F32 if self.single else F64
+
+    def held(self, operand: Operand) -> Storage:
+        """The type of the operand's buffer."""
+        return operand.stored or Storage("float", size_of(self.real if operand.per_class else F64))
 
     @property
     def width(self) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from .abi import DIVISOR, FACTOR, SAMPLE_WEIGHT, Workspace
+from .abi import DIVISOR, FACTOR, SAMPLE_WEIGHT, SPREAD, Workspace
 from .formula import EACH_ELEMENT, Derivative, Formula, Outcome, Rows, Step, Visit
 from .group import Group
 from .samples import Samples, checked
@@ -91,4 +91,5 @@ class Elements(Formula):
         if weighted:
             heaviest = -sums["-heaviest"]
             good &= (heaviest <= _HEAVIEST) & ((heaviest >= 1 / _HEAVIEST) | heaviest.equals(0))
-        return Outcome(value, good & self.term.fits(rows), weight)
+        sums = {key: sums[key] for key in ("count", *SPREAD)} if self.moments else {}
+        return Outcome(value, good & self.term.fits(rows), weight, moments=sums)

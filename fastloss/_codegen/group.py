@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from .abi import FACTOR, SAMPLE_WEIGHT, VALUE, WEIGHT, Header, Status, Workspace
+from .abi import FACTOR, SAMPLE_WEIGHT, VALUE, WEIGHT, Status, Workspace
+from .args import KernelArgs
 from .formula import Derivative, Named, Outcome, Reducer, Step, Visit
-from .refs import KernelArgs, Ref
+from .refs import Ref
 from .samples import Samples, checked
 from .simd.control import Variable, when
 from .simd.lanes import F32, F64, Kind, Lanes, constant, maximum, where
@@ -26,7 +27,8 @@ class Group:
     refs: Mapping[str, Ref]
     split: SplitReduction
     real: Kind
-    present: Lanes
+    own: Lanes  # One lane for each row.
+    present: Lanes  # Those, and their repeats in a packed vector.
     active: Lanes
     classes: Lanes
     precise: bool = False
@@ -46,11 +48,11 @@ class Group:
 
     def column(self, operand: str) -> Lanes:
         if operand not in self.columns:
-            self.columns[operand] = self.refs[operand].read_column(self.present)
+            self.columns[operand] = self.refs[operand].read_column(self.own)
         return self.columns[operand]
 
     def pick(self, operand: str, index: Lanes, only: Lanes) -> Lanes:
-        return self.refs[operand].pick(index, only).to(self.real)
+        return self.refs[operand].pick(index, only, self.own).to(self.real)
 
     def sweep(self, *reducers: Reducer, wide: bool = False, only: Lanes | None = None) -> Named:
         sweep = Sweep(self.args, self.refs, reducers, self.real, self.present, self.swept)
@@ -63,7 +65,7 @@ def evaluate(
     args: KernelArgs,
     refs: Mapping[str, Ref],
     split: SplitReduction,
-    present: Lanes,
+    own: Lanes,
     tally: Mapping[str, Variable],
     status: Variable,
     give_up: Callable[[], None] | None,
@@ -73,9 +75,10 @@ def evaluate(
     A kernel without the precise trace calls `give_up` when it needs one.
     """
     spec, formula, factor = args.spec, args.spec.formula, args.parameter(FACTOR)
-    rows = Group(args, refs, split, spec.real, present, present, args[Header.CLASSES])
+    present = own | args.packed
+    rows = Group(args, refs, split, spec.real, own, present, present, split.row_length)
     weight, rows.active = _weights(rows, formula.counted(rows))
-    held = Variable.of(weight).evict()
+    held = Variable.of(where(own, weight, 0)).evict()
     scale = weight * (factor * args.posted(Workspace.SCALE))
 
     outcome = formula(rows)
@@ -113,11 +116,11 @@ def evaluate(
     for name, ref in refs.items():
         if ref.operand.written and not ref.operand.per_class:
             with when(ref.given):
-                ref.write_column(final[name], present)
+                ref.write_column(final[name], own)
 
     _add(tally, {"total": final[VALUE], "weight": final[WEIGHT]})
     if outcome.moments:
-        _add(tally, {key: where(present, final[key], 0) for key in outcome.moments})
+        _add(tally, {key: where(own, final[key], 0) for key in outcome.moments})
     else:
         with when(args.posted(Workspace.MOMENTS) > 0):
             _add(tally, samples.moments(factor, final[WEIGHT], args.posted(Workspace.CENTRE)))
@@ -130,7 +133,7 @@ def _weights(rows: Group, counted: Lanes) -> tuple[Lanes, Lanes]:
     active = Variable.of(counted)
     if not ref.operand.per_class:
         with when(ref.given):
-            weight.set(checked(ref.read_column(rows.present)))
+            weight.set(checked(ref.read_column(rows.own)))
             active.set(counted & (weight.get() > 0))
     return where(counted, weight.get(), 0), active.get()
 

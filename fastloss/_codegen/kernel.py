@@ -13,12 +13,14 @@ from typing import Any
 import numba
 from numba.core.registry import CPUDispatcher
 
-from .abi import ASK_RECORD_BYTES, TALLY, Header, Slot, Spec, Status, Workspace
+from .abi import ASK_RECORD_BYTES, TALLY, Header, Spec, Status, Workspace
+from .args import KernelArgs, ceil_quotient
 from .cache import calling, compiled
 from .group import evaluate
-from .refs import KernelArgs, Ref
+from .refs import Ref
+from .simd.atomic import Atomic
 from .simd.control import Exit, Variable, block, loop, repeat, when
-from .simd.entry import ARRAYS, over_arrays
+from .simd.entry import ARRAYS, Arrays, over_arrays
 from .simd.lanes import BOOL, F64, I8, I64, Lanes, constant, iota, minimum, where
 from .simd.memory import Address
 from .split import SplitReduction
@@ -28,22 +30,19 @@ Kernel = Callable[[tuple[Any, ...], int], int]
 body: Any = None  # See `calling`.
 
 
-def _kernel(arrays: tuple[Any, ...], budget: int) -> int:
-    """Take up to `budget` tasks without the GIL, or all of them with it if that is 0.
+def _kernel(arrays: tuple[Any, ...], team: int) -> int:
+    """Run the tasks on a team, or on this thread with the GIL if that is 0, and return a Status.
 
-    `arrays` holds the header, the parameters, the workspace and the operands. The result is a
-    Status.
+    `arrays` holds the header, the parameters, the workspace and the operands.
     """
-    return body(arrays, budget)
+    return body(arrays, team)
 
 
 def dispatcher(spec: Spec, precise: bool) -> Any:
     """Most data never needs the precise trace, so the kernel without it is compiled first."""
     return compiled(
         f"{spec} {precise}",
-        lambda: calling(
-            _kernel, over_arrays(partial(_trace, spec, precise), len(spec.operands) + 3)
-        ),
+        lambda: calling(_kernel, over_arrays(partial(_trace, spec, precise))),
         _compile,
     )
 
@@ -61,35 +60,27 @@ def kernel(spec: Spec, precise: bool) -> Kernel:
     return overload.entry_point
 
 
-def _trace(spec: Spec, precise: bool, arrays: list[Address], budget: Lanes) -> Lanes:
-    header, parameters, workspace, *starts = arrays
-    args = KernelArgs(spec, header, parameters, workspace)
+def _trace(spec: Spec, precise: bool, arrays: Arrays) -> Lanes:
+    args = KernelArgs(spec, arrays)
     refs = {
-        operand.name: Ref(args, number, operand, starts[number])
+        operand.name: Ref(args, number, operand, arrays.data(3 + number))
         for number, operand in enumerate(spec.operands)
     }
-    segments = where(args.posted(Workspace.MERGING) > 0, 1, args[Header.SEGMENTS])
-    per_task, groups = args[Header.GROUPS_PER_TASK], args[Header.GROUPS]
-    status, taken = Variable.of(constant(0, I64)), Variable.of(constant(0, I64))
+    per_task, stop = args[Header.GROUPS_PER_TASK], args.posted(Workspace.STOP_TASK)
+    batches = ceil_quotient(args.groups, per_task)
+    tasks = batches * where(args.posted(Workspace.MERGING) > 0, 1, args.segments)
+    status = Variable.of(constant(0, I64))
     with block() as end, repeat(lambda: constant(1, BOOL)):
-        end.leave_if(budget.equals(ASK_RECORD_BYTES))
-        with when((budget > 0) & (taken.get() >= budget)):
-            status.set(status.get() | Status.TASKS_LEFT)
-            end.leave()
-        taken.set(taken.get() + 1)
-        task = (workspace + Workspace.NEXT_TASK * 8).fetch_add(1)
-        batch = task // segments
-        end.leave_if(batch * per_task >= groups)
+        task = Atomic(args.workspace + Workspace.NEXT_TASK * 8).add(1)
+        end.leave_if(task >= where(stop.equals(0), tasks, minimum(stop, tasks)))
+        # One segment of all rows comes before the next, since they may share cache lines.
+        segment, batch = task // batches, task % batches
         work = _Task(args, refs, status, None if precise else end)
         with block() as abandoned:
-            work.run(
-                batch * per_task,
-                minimum((batch + 1) * per_task, groups),
-                task % segments,
-                abandoned,
-            )
-            work.report(workspace + (batch * len(TALLY) + len(Workspace)) * 8)
-    return where(budget.equals(ASK_RECORD_BYTES), args.record_bytes, status.get())
+            last = minimum((batch + 1) * per_task, args.groups)
+            work.run(batch * per_task, last, segment, abandoned)
+            work.report(args.workspace + (task * len(TALLY) + len(Workspace)) * 8)
+    return where(stop.equals(ASK_RECORD_BYTES), args.record_bytes, status.get())
 
 
 class _Task:
@@ -104,7 +95,7 @@ class _Task:
 
     def run(self, first: Lanes, stop: Lanes, segment: Lanes, abandoned: Exit) -> None:
         args, group = self._args, Variable.of(first)
-        per_run, size = args[Header.GROUPS_PER_RUN], args[Header.GROUP]
+        per_run, size = args.groups_per_run, args[Header.GROUP]
         with repeat(lambda: group.get() < stop):
             run = group.get() // per_run
             number, *offsets = self._locate(run)
@@ -112,14 +103,12 @@ class _Task:
             with loop(group.get(), last) as current:
                 row = (current - run * per_run) * size
                 for ref, offset in zip(self._refs.values(), offsets, strict=True):
-                    ref.first_row = ref.start + (offset + row * ref[Slot.ROW_STRIDE])
-                count = minimum(size, args[Header.RUN] - row)
-                present = iota(I8, self._width) < count
+                    ref.first_row = ref.start + (offset + row * ref.row_stride)
+                count = minimum(size, args.run - row)
+                own = iota(I8, self._width) < count
                 split = SplitReduction(args, current, segment, abandoned, self._status)
                 give_up = self._ask_for_precise if self._give_up else None
-                invalid = evaluate(
-                    args, self._refs, split, present, self._tally, self._status, give_up
-                )
+                invalid = evaluate(args, self._refs, split, own, self._tally, self._status, give_up)
                 with when(invalid.any(), likely=False):
                     self._note(invalid, number, row)
             group.set(last)
@@ -143,7 +132,7 @@ class _Task:
     def _note(self, invalid: Lanes, number: Lanes, row: Lanes) -> None:
         lane = where(invalid, iota(I64, self._width), self._width).fold(minimum)
         number = number + (row + lane) * self._args[Header.ROW_NUMBER_STRIDE]
-        self._first_invalid.set(minimum(number.to(F64), self._first_invalid.get()))
+        self._first_invalid.set(minimum((number + 1).to(F64), self._first_invalid.get()))
         self._status.set(self._status.get() | Status.INVALID)
 
     def report(self, record: Address) -> None:

@@ -5,10 +5,10 @@ one segment and ends the task. One more replay merges the segments, and runs on 
 """
 
 from .abi import Header, Status, Workspace
+from .args import KernelArgs
 from .formula import Named, peak_key
-from .refs import KernelArgs
 from .simd.control import Exit, Variable, block, loop, when
-from .simd.lanes import I64, Kind, Lanes, constant, maximum, minimum
+from .simd.lanes import I64, Kind, Lanes, constant, maximum, minimum, where
 from .simd.memory import Address
 from .state import Record
 from .sweep import Sweep
@@ -21,8 +21,17 @@ class SplitReduction:
         self._args, self._group, self._segment = args, group, segment
         self._end, self._status = end, status
         self._sweeps = Variable.of(constant(0, I64))
-        self._split = args[Header.SEGMENTS] > 1
+        self._split = args[Header.SPLIT] > 0
         self._merging = args.posted(Workspace.MERGING) > 0
+        self._first = segment * args[Header.SEGMENT_CLASSES]
+        self._stop = minimum(self._first + args[Header.SEGMENT_CLASSES], args.classes)
+
+    @property
+    def row_length(self) -> Lanes:
+        """The elements that one result stands for."""
+        args = self._args
+        classes = where(self._split, args.classes, self._stop - self._first)
+        return classes * where(args.along, args[Header.BUNDLE], 1)
 
     def finish(self) -> None:
         """Go on only if this task is the one that reports the group's results."""
@@ -30,7 +39,7 @@ class SplitReduction:
 
     def _record(self, sweep: Sweep, number: Lanes) -> Record:
         args = self._args
-        place = number * args[Header.GROUPS] + self._group
+        place = number * args.groups + self._group
         start = Address.at(args.posted(Workspace.RECORDS))
         return Record(sweep.state, start + place * args.posted(Workspace.RECORD_BYTES))
 
@@ -45,15 +54,13 @@ class SplitReduction:
                 with when(number > stage):
                     self._status.set(self._status.get() | Status.SWEEPS_LEFT)
                     self._end.leave()
-                merged = self._record(sweep, args[Header.SEGMENTS] + number)
+                merged = self._record(sweep, args.segments + number)
                 with when(number.equals(stage)):
                     self._merge(sweep, merged)
                 for key, value in merged.load().items():
                     results[key].set(value.to(kind))
                 done.leave()
-            size = args[Header.SEGMENT_CLASSES]
-            first = self._segment * size
-            found = sweep.run(rows, first, minimum(first + size, args[Header.CLASSES]), kind)
+            found = sweep.run(rows, self._first, self._stop, kind)
             with when(self._split, likely=False):
                 self._record(sweep, self._segment).store(found)
                 self._end.leave()
@@ -62,7 +69,7 @@ class SplitReduction:
         return {key: result.get() for key, result in results.items()}
 
     def _merge(self, sweep: Sweep, merged: Record) -> None:
-        stop = self._args[Header.SEGMENTS]
+        stop = self._args.segments
         merged.clear()
         with loop(0, stop) as number:
             mine, theirs = merged.load(), self._record(sweep, number).load()

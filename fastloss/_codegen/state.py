@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
 
+from . import bundles
 from .formula import Named, Reducer, peak_key
 from .simd.control import loop, when
 from .simd.lanes import F64, Lanes, constant, minimum, where
@@ -62,6 +63,15 @@ class Record:
 
     def peaks(self, values: Named) -> dict[str, Lanes]:
         return {name: values[peak_key(name)] for name in self._state.peaks}
+
+    def unpack(self, bundle: Lanes, pitch: Lanes) -> None:
+        """Combine the lanes that each row has in a packed vector. They have one peak already."""
+        state, size = self._state, self._state.width * 8
+        for keys in filter(None, (state.sums, state.minima)):
+            with loop(0, len(keys)) as number:
+                place = self._address + (number * size + self._offsets[keys[0]])
+                lanes, combine = place.load(F64, state.width), partial(state.combine, keys[0])
+                place.store(bundles.combined(lanes, bundle, pitch, combine))
 
     def rebase(self, onto: Record, lost: Record | None = None) -> None:
         """Restate the sums for the peaks of another record, which are no lower."""

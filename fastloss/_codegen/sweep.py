@@ -1,21 +1,25 @@
 """The hot loop: one pass over the classes of a group of rows.
 
-Lanes run either along a row or across rows. The choice is made at run time, and both ways share one
-copy of the formula. A block is read for its peak, then summed from the cache while the next block
-is prefetched.
+What a vector holds is chosen at run time (see `Header`), and all ways share one copy of the
+formula. A block is read for its peak, then summed from the cache while the next block is
+prefetched.
 """
 
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 
+from . import bundles
 from .abi import Header
+from .args import KernelArgs
 from .formula import CAREFUL_RUN, Named, Reducer, peak_key
-from .refs import KernelArgs, Ref, Tile
+from .refs import Block, Ref, Tile
 from .simd.control import Variable, block, each_bit, loop, repeat, when
 from .simd.lanes import (
     BOOL,
+    F32,
     F64,
+    I32,
     I64,
     Kind,
     Lanes,
@@ -28,6 +32,7 @@ from .simd.lanes import (
     rebinding,
     where,
 )
+from .simd.storage import Largest
 from .state import Record, State
 
 _RUN = 16  # Terms that one accumulator adds before it is emptied, which bounds its rounding error.
@@ -132,14 +137,16 @@ class Sweep:
         return lanes.lane(constant(0, I64))
 
     def _blocks(self, row: Lanes, rows: Lanes, first: Lanes, stop: Lanes, kind: Kind) -> Named:
-        state, size = self.state, self._args[Header.BLOCK_CLASSES]
+        args, state, size = self._args, self.state, self._args[Header.BLOCK_CLASSES]
         peaks = {name: Variable.of(self._full(floor)) for name, floor in state.peaks.items()}
         results = {key: Variable(kind, self._width) for key in state.initial}
         total, latest, lost = (Record.on_stack(state) for _ in range(3))
         with block() as end:
             with loop(first, stop, size) as start:
-                found = self._block(row, rows, start, minimum(size, stop - start), peaks)
-                with when(stop - first <= size):
+                found = self._block(
+                    row, rows, Block(args, start, minimum(size, stop - start)), peaks
+                )
+                with when((stop - first <= size) & ~args.packed):
                     for key, result in results.items():
                         result.set(found[key].to(kind))
                     end.leave()
@@ -150,20 +157,20 @@ class Sweep:
                     latest.store(found)
                     total.rebase(latest, lost)
                     total.add(latest, lost)
+            with when(args.packed):
+                total.unpack(args[Header.BUNDLE], args[Header.PITCH])
             for key, value in total.load().items():
                 results[key].set(value.to(kind))
         return {key: result.get() for key, result in results.items()}
 
-    def _block(
-        self, row: Lanes, rows: Lanes, start: Lanes, count: Lanes, peaks: Mapping[str, Variable]
-    ) -> Named:
+    def _block(self, row: Lanes, rows: Lanes, part: Block, peaks: Mapping[str, Variable]) -> Named:
         along, state, width = self._args.along, self.state, self._width
         # Reading idle rows too is faster than skipping them, but they must not be written.
         masks = dict.fromkeys(self._reads, self._present) | dict.fromkeys(self._writes, rows)
-        tiles = {name: Tile(self._refs[name], row, start, count, masks[name]) for name in masks}
+        tiles = {name: Tile(self._refs[name], row, part, masks[name]) for name in masks}
         for name, padding in self._reads.items():
             tiles[name].move(padding)
-        steps = where(along, (count + width - 1) // width, count)
+        steps = part.steps
         self._raise_peaks(peaks, tiles, steps)
         settled = {name: peak.get() for name, peak in peaks.items()}
 
@@ -174,10 +181,13 @@ class Sweep:
         kept = {
             key: Variable.of(self._full(state.initial[key])) for key in state.sums + state.minima
         }
-        index = Variable.of(where(along, iota(I64, width).to(self._real), 0) + start)
+        # Half a lane keeps the quotient clear of whole numbers, however it rounds.
+        bundle, lanes = self._args[Header.BUNDLE].to(F32), iota(I32, width).to(F32) + 0.5
+        index = Variable.of((lanes * (1 / bundle)).to(I32).to(self._real) + part.start)
+        stride = (self._args[Header.PITCH].to(F32) / bundle).to(self._real)
         length = CAREFUL_RUN if self._careful else _RUN
         # A vector that must be masked is a run by itself, which keeps the mask out of the loop.
-        whole = where(along, count // width, count) if self._masked else steps
+        whole = part.whole if self._masked else steps
         position = Variable.of(constant(0, I64))
         with repeat(lambda: position.get() < steps):
             run, before = position.get(), {key: value.get() for key, value in kept.items()}
@@ -187,26 +197,26 @@ class Sweep:
             with loop(run, stop) as step:
                 for tile in tiles.values():
                     tile.prefetch(step, self._again)
-                values = {name: tiles[name].load(step).to(self._real) for name in self._reads}
+                values = {name: tiles[name].load(step, self._real) for name in self._reads}
                 with rebinding(self._began, for_this_row):
                     at = _Step(state, values, settled, index.get()).visit()
                     at.accumulate(kept)
                     for name, value in at.writes.items():
                         tiles[name].store(step, value)
-                index.set(index.get() + where(along, width, 1))
+                index.set(index.get() + stride)
             if self._masked:
                 with when(run >= whole):
-                    inside = ((1 << count % width) - 1).unpacked(width)
+                    inside = part.tail.unpacked(width)
                     for key, variable in kept.items():
                         variable.set(where(inside, variable.get(), before[key]))
             # A careful last run is added after the loop, which spares short rows the care.
             # The hint has LLVM spill the totals, and not the run's sums.
             with when(position.get() < steps, likely=False) if self._careful else nullcontext():
                 for key, total in sums.items():
-                    old, part = total.get(), kept[key].get()
-                    total.set(new := old + part)
+                    old, latest = total.get(), kept[key].get()
+                    total.set(new := old + latest)
                     # What this addition lost begins the next run (Kahan).
-                    kept[key].set(part - (new - old) if key in self._careful else 0)
+                    kept[key].set(latest - (new - old) if key in self._careful else 0)
         for key, total in sums.items() if self._careful else ():
             total.set(total.get() + kept[key].get())
         for name in self._writes:
@@ -219,10 +229,20 @@ class Sweep:
     ) -> None:
         if not peaks:
             return
+        args, refs = self._args, self._refs
+        found = {name: Largest(refs[name].held, peak.get()) for name, peak in peaks.items()}
         with loop(0, steps, 2) as step:
-            for name, peak in peaks.items():
-                pair = (tiles[name].load(s) for s in (step, minimum(step + 1, steps - 1)))
-                peak.set(maximum(maximum(*pair).to(self._real), peak.get()))
-        with when(self._args.along):
+            for name, largest in found.items():
+                largest.include(
+                    *(tiles[name].held(s) for s in (step, minimum(step + 1, steps - 1)))
+                )
+        for name, peak in peaks.items():
+            peak.set(found[name].get())
+        with when(args.along):
             for peak in peaks.values():
                 peak.set(peak.get().fold(maximum))
+        with when(args.packed, likely=False):
+            for peak in peaks.values():
+                peak.set(
+                    bundles.combined(peak.get(), args[Header.BUNDLE], args[Header.PITCH], maximum)
+                )

@@ -10,12 +10,13 @@ from typing import Any
 from .cache import c_function
 from .simd import target
 from .simd.control import Exit, Variable, block, loop, when
-from .simd.lanes import F64, I64, Kind, Lanes, constant, iota, minimum, size_of, where
+from .simd.lanes import BOOL, F32, F64, I64, Kind, Lanes, constant, iota, minimum, size_of, where
 from .simd.memory import Address
 from .simd.storage import Storage
 
 body: Any = None  # See `cache.calling`.
 _STRIP = 4  # Classes that are transposed at a time.
+_PIECE = 8  # Lanes that are moved one by one, in straight code.
 
 
 def _transfer(
@@ -33,32 +34,36 @@ def _transfer(
 
 
 def _gather(memory: int, buffer: int, row_stride: int, class_stride: int, lanes: int) -> int:
-    """Replace the class numbers in the buffer by those elements of consecutive rows."""
+    """Replace the class numbers in the buffer by those elements of the first rows."""
     return body((memory, buffer, row_stride, class_stride, lanes))
 
 
-def transfer(storage: Storage, real: Kind, width: int, writes: bool, per_class: bool) -> int:
-    trace = partial(_trace_transfer, storage, real, width, writes, per_class)
-    name = f"transfer {storage} {real} {width} {writes} {per_class}"
+def transfer(storage: Storage, held: Storage, width: int, writes: bool, per_class: bool) -> int:
+    """`held` is the buffer's type. A half float is so held only where it lies side by side."""
+    trace = partial(_trace_transfer, storage, held, width, writes, per_class and held.size > 2)
+    name = f"transfer {storage} {held} {width} {writes} {per_class}"
     return c_function(_transfer, "i8(i8, i8, i8, i8, i8, i8, i8, f8)", name, trace)
 
 
 def gather(storage: Storage, real: Kind, width: int) -> int:
     def trace(memory: Lanes, buffer: Lanes, row: Lanes, column: Lanes, lanes: Lanes) -> Lanes:
-        offsets = iota(I64, width) * row + Address.at(buffer).load(F64, width).to(I64) * column
-        stored = Address.at(memory).load_masked(storage.kind, lanes.unpacked(width), offsets)
-        Address.at(buffer).store(storage.decode(stored, real))
+        # One by one: with 64-bit offsets, that is no slower than any CPU's gather.
+        count, place = (~lanes).intrinsic("cttz", constant(0, BOOL)), Address.at(buffer)
+        with loop(0, minimum(count, width)) as lane:
+            offset = lane * row + (place + lane * 8).load(F64).to(I64) * column
+            stored = (Address.at(memory) + offset).load(storage.kind)
+            (place + lane * size_of(real)).store(storage.decode(stored, real))
         return constant(0, I64)
 
     return c_function(_gather, "i8(i8, i8, i8, i8, i8)", f"gather {storage} {real} {width}", trace)
 
 
 def _trace_transfer(
-    storage: Storage, real: Kind, width: int, writes: bool, per_class: bool, *arguments: Lanes
+    storage: Storage, held: Storage, width: int, writes: bool, per_class: bool, *arguments: Lanes
 ) -> Lanes:
     memory, buffer, lane_stride, step_stride, steps, lanes, tail, padding = arguments
     mover = (_Writer if writes else _Reader)(
-        storage, real, width, Address.at(memory), Address.at(buffer), lane_stride, step_stride
+        storage, held, width, Address.at(memory), Address.at(buffer), lane_stride, step_stride
     )
     size, done = storage.size, Variable.of(constant(0, I64))
 
@@ -78,11 +83,13 @@ def _trace_transfer(
             path(end, lane_stride.equals(0), lambda: each_step(mover.repeated))
             path(end, lane_stride.equals(-size), lambda: each_step(mover.reversed))
         if per_class:
-            end.leave_if(~step_stride.equals(size))
-            path(end, steps >= _STRIP, lambda: mover.strips(steps))
-            for classes in range(2, _STRIP):
-                dense = steps.equals(classes) & lane_stride.equals(classes * size)
-                path(end, dense, partial(mover.interleaved, classes))
+            with when(step_stride.equals(size)):
+                path(end, steps >= _STRIP, lambda: mover.strips(steps))
+                for classes in range(2, _STRIP):
+                    dense = steps.equals(classes) & lane_stride.equals(classes * size)
+                    path(end, dense, partial(mover.interleaved, classes))
+        each_step(mover.strided)
+        done.set(steps)
     with loop(done.get(), steps + where(tail.equals(0), 0, 1)) as step:
         mask = where(step < steps, lanes, tail).unpacked(width)
         with block() as end:
@@ -119,14 +126,15 @@ class _Mover:
     def __init__(
         self,
         storage: Storage,
-        real: Kind,
+        held: Storage,
         width: int,
         memory: Address,
         buffer: Address,
         lane_stride: Lanes,
         step_stride: Lanes,
     ) -> None:
-        self.storage, self.real, self.width = storage, real, width
+        self.storage, self.held, self.width = storage, held, width
+        self.real = F64 if held.size == 8 else F32
         self._memory, self._buffer = memory, buffer
         self._lane_stride, self._step_stride = lane_stride, step_stride
 
@@ -134,7 +142,7 @@ class _Mover:
         return self._memory + self._lane_stride * lane + self._step_stride * step
 
     def buffer(self, step: Lanes | int, lane: Lanes | int = 0) -> Address:
-        return self._buffer + (step * self.width + lane) * size_of(self.real)
+        return self._buffer + (step * self.width + lane) * self.held.size
 
     def strips(self, steps: Lanes) -> None:
         """Rows that lie along the steps. The last strip overlaps, so that none passes the end."""
@@ -152,7 +160,12 @@ class _Mover:
 
 class _Reader(_Mover):
     def _put(self, step: Lanes | int, stored: Lanes) -> None:
-        self.buffer(step).store(self.storage.decode(stored, self.real))
+        self.buffer(step).store(self._converted(stored))
+
+    def _converted(self, stored: Lanes) -> Lanes:
+        if self.storage == self.held:
+            return stored
+        return self.storage.decode(stored, self.real)
 
     def neighbours(self, step: Lanes) -> None:
         self._put(step, self.memory(step).load(self.storage.kind, self.width))
@@ -163,6 +176,11 @@ class _Reader(_Mover):
     def reversed(self, step: Lanes) -> None:
         stored = self.memory(step, self.width - 1).load(self.storage.kind, self.width)
         self._put(step, stored.shuffle(range(self.width)[::-1]))
+
+    def strided(self, step: Lanes) -> None:
+        with loop(0, self.width, _PIECE) as first:
+            stored = self.memory(step, first).gather(self.storage.kind, self._lane_stride, _PIECE)
+            self.buffer(step, first).store(self._converted(stored))
 
     def strip(self, rows: list[Address], columns: list[Address]) -> None:
         stored = [row.load(self.storage.kind, 4) for row in rows]
@@ -178,7 +196,7 @@ class _Reader(_Mover):
 
     def masked(self, step: Lanes, mask: Lanes, offsets: Lanes | None, padding: Lanes) -> None:
         stored = self.memory(step).load_masked(self.storage.kind, mask, offsets)
-        self.buffer(step).store(where(mask, self.storage.decode(stored, self.real), padding))
+        self.buffer(step).store(where(mask, self._converted(stored), self.held.encode(padding)))
 
 
 class _Writer(_Mover):
@@ -187,6 +205,12 @@ class _Writer(_Mover):
 
     def neighbours(self, step: Lanes) -> None:
         self.memory(step).store(self.storage.encode(self._take(step)))
+
+    def strided(self, step: Lanes) -> None:
+        with loop(0, self.width, _PIECE) as first:
+            stored = self.storage.encode(self.buffer(step, first).load(self.real, _PIECE))
+            for lane in range(_PIECE):
+                self.memory(step, first + lane).store(stored.lane(constant(lane, I64)))
 
     def strip(self, rows: list[Address], columns: list[Address]) -> None:
         vectors = [column.load(self.real, len(rows)) for column in columns]

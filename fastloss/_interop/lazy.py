@@ -217,9 +217,9 @@ def _in_chunks(array: Array, chunks: tuple[Shape, ...]) -> Any:
 
 
 @in_standard_mode
-def _add_up(block: Array, axis: Shape, keepdims: bool, to: Any = float) -> Array:
+def _add_up(block: Any, axis: Shape, keepdims: bool, to: Any = float) -> Array:
     with np.errstate(all="ignore"):
-        return np.add.reduce(block, axis, float, keepdims=keepdims).astype(to)
+        return block.sum(axis, float, keepdims=keepdims).astype(to)
 
 
 def _sum(array: Any, axes: Shape, dtype: Any) -> Any:

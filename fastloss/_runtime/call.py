@@ -41,6 +41,13 @@ class Settings(NamedTuple):
     options: dict[str, Any]
     parameters: dict[str, float]
     facts: frozenset[str]  # The parameters' names, and what else their values decide.
+    # For parameters that are the keywords' own values, a valid range in which the facts hold.
+    leeway: dict[str, tuple[float, float]]
+
+
+def temperature_of(argument: str) -> str:
+    """The parameter of Logits whose temperature is not 1."""
+    return f"{argument} temperature"
 
 
 class Binding(NamedTuple):
@@ -52,6 +59,7 @@ class Binding(NamedTuple):
     residue: bool = False  # Read what float64 rounds off a 64-bit integer.
     picked: bool = False  # Single elements are looked up in it.
     written: bool = False
+    wide: bool = False  # Its elements may be beyond float32, even where the fast trace uses that.
 
 
 class Ambiguity(NamedTuple):
@@ -82,6 +90,8 @@ class Call:
     weighing: Formula | None = None
     columns: dict[str, np.dtype[Any]] = field(default_factory=dict)  # The formula's `extras`.
     ambiguity: Ambiguity | None = None
+    # In an elastic plan, the argument whose shape gives the lengths.
+    sizer: str | None = None
 
     @property
     def axes(self) -> Shape:
@@ -119,6 +129,7 @@ class Loss:
     positional: tuple[str, ...]
     arguments: tuple[str, ...]  # Those, and then the arrays that are given by keyword.
     keywords: tuple[str, ...]  # The options and parameters, in the order that values come in.
+    option_count: int
 
     def settle(self, values: Sequence[Any], temperatures: Mapping[str, float]) -> Settings:
         raise NotImplementedError

@@ -1,7 +1,8 @@
 """The way into the runtime for arrays in memory.
 
 A plan is made once for each set of layouts, options and facts. A call whose parameters were seen
-too skips their checks, which keeps small calls fast. The kernel checks the data, every time.
+too skips their checks, and one that is new may borrow from its family, which keeps small calls
+fast. The kernel checks the data, every time.
 """
 
 from collections.abc import Sequence
@@ -17,15 +18,19 @@ from .._inputs.logits import Logits
 from .._inputs.outputs import as_output, deliver
 from .._inputs.tensors import is_tensor
 from . import gradients, results
-from .call import JUST_VALUE, ONES, Input, Loss, Request, Settings
+from .call import JUST_VALUE, ONES, Call, Input, Loss, Request, Settings
+from .families import Lender, traits
 from .layout import Layout
-from .plan import PARAMETERS
+from .plan import PARAMETERS, NeedsOwnPlan
 from .results import Prepared
 
 _REMEMBERED = 1024
 type _Kinds = tuple[tuple[int, type | str], ...]
-_plans: dict[tuple[Any, ...], tuple[Prepared, dict[str, float]]] = {}
-_calls: dict[tuple[Any, ...], tuple[Prepared, tuple[Array, Array], _Kinds]] = {}
+type _Constants = tuple[Array, Array]  # The arrays that follow the arguments.
+type _Known = tuple[Prepared, _Constants, _Kinds]
+_plans: dict[tuple[Any, ...], tuple[Prepared, Call]] = {}
+_calls: dict[tuple[Any, ...], _Known] = {}
+_families: dict[tuple[Any, ...], tuple[Lender, _Known]] = {}
 _ones = np.ones((), np.float32)
 _ndarray = np.ndarray
 _NAMELESS = {np.ndarray, type(None), int, float}
@@ -101,16 +106,22 @@ def run(
         arrays.append(value)
     if out is None:
         try:
-            prepared, constants, kinds = _calls[tuple(key)]
-        except KeyError, TypeError:  # A value may not be hashable, such as a list of axes.
-            pass
+            known = _calls.get(exact := tuple(key))
+        except TypeError:  # A value may not be hashable, such as a list of axes.
+            known = None
         else:
+            known = known or _borrow(loss, arguments, arrays, values, request, exact)
+        if known:
+            prepared, constants, kinds = known
             for place, kind in kinds:
                 if type(values[place]) is not kind and repr(values[place]) != kind:
                     break
             else:
                 arrays += constants
-                return prepared(arrays) if centre is None else prepared(arrays, centre=centre)
+                try:
+                    return prepared(arrays) if centre is None else prepared(arrays, centre=centre)
+                except NeedsOwnPlan:
+                    del arrays[len(arguments) :]
         prepared, constants = _find(loss, arguments, arrays, values, request, key)
         arrays += constants
         return prepared(arrays) if centre is None else prepared(arrays, centre=centre)
@@ -122,12 +133,40 @@ def run(
     if overlaps and not in_place:
         target = np.empty(view.shape, view.dtype)
     key += target.dtype, target.shape, target.strides, in_place
-    prepared, constants = _find(loss, arguments, arrays, values, request, key, target, in_place)
+    prepared, constants = _recall(key, values) or _find(
+        loss, arguments, arrays, values, request, key, target, in_place
+    )
     result = prepared([*arrays, *constants], out=target)
     if target is not view:
         view[...] = target
     deliver(out, view)
     return (result[0], out) if variables else out
+
+
+def _borrow(
+    loss: Loss,
+    arguments: Sequence[Any],
+    arrays: list[Any],
+    values: tuple[Any, ...],
+    request: Request,
+    key: tuple[Any, ...],
+) -> _Known | None:
+    family, lengths, numbers = traits(loss, arguments, arrays, values, request)
+    if not (found := _families.get(family)):
+        return None
+    lender, (prepared, (_, own), kinds) = found
+    if (parameters := lender.parameters(own, lengths, numbers)) is None:
+        return None
+    _remember(_calls, key, known := (prepared, (_ones, parameters), kinds))
+    return known
+
+
+def _recall(key: list[Any], values: tuple[Any, ...]) -> tuple[Prepared, _Constants] | None:
+    with suppress(KeyError, TypeError):
+        prepared, constants, kinds = _calls[tuple(key)]
+        if kinds == _kinds(values):
+            return prepared, constants
+    return None
 
 
 def _find(
@@ -139,13 +178,8 @@ def _find(
     key: list[Any],
     out: Array | None = None,
     in_place: bool = False,
-) -> tuple[Prepared, tuple[Array, Array]]:
+) -> tuple[Prepared, _Constants]:
     """The prepared function, and the arrays that follow the arguments. It may convert those."""
-    kinds = _kinds(values)
-    with suppress(KeyError, TypeError):
-        prepared, constants, known = _calls[tuple(key)]
-        if known == kinds:
-            return prepared, constants
     settings = settle(loss, arguments, values)
     options = tuple(settings.options.values())
     keeps = _is_constant(options) and all(a is None or storage_of(a.dtype) for a in arrays)
@@ -158,13 +192,22 @@ def _find(
                 arrays[number], inputs[name] = read(name, value)
         call = loss.bind(inputs, settings, request)
         given = dict(zip(loss.arguments, arrays, strict=True)) | {ONES: _ones, PARAMETERS: None}
-        found = _prepare(Layout(call, given), request, out, in_place), call.parameters
+        layout = Layout(call, given)
+        if out is None and layout.can_be_sized_by(loss.positional[-1]):
+            call.sizer = loss.positional[-1]
+        found = _prepare(layout, request, out, in_place), call
         if keeps:
             _remember(_plans, plan_key, found)
-    prepared, defaults = found
-    constants = _ones, np.array(list((defaults | settings.parameters).values()))
+    prepared, call = found
+    constants = _ones, np.array(list((call.parameters | settings.parameters).values()))
     if keeps and _is_constant(values):
-        _remember(_calls, tuple(key), (prepared, constants, kinds))
+        _remember(_calls, tuple(key), known := (prepared, constants, _kinds(values)))
+        # A family does not tell what a tuple holds.
+        given_as = (x.values if isinstance(x, Logits) else x for x in (*arguments, *values))
+        if out is None and not any(isinstance(x, tuple) for x in given_as):
+            family, lengths, numbers = traits(loss, arguments, arrays, values, request)
+            lender = Lender(loss, arguments, call, settings, lengths, numbers)
+            _remember(_families, family, (lender, known))
     return prepared, constants
 
 

@@ -20,6 +20,7 @@ def prepare(
     """Its result is the value, then each derivative. `out` is for a single one."""
     call, weigh = layout.call, _weigher(layout)
     shapes = [layout.arrays[operand].shape for operand, _ in derivatives]
+    places = [list(layout.arrays).index(operand) for operand, _ in derivatives]
     check_shape(out, shapes[0], "gradient")
     direct = out is not None and shapes[0] == call.shape
     allocators = [layout.allocator(operand) for operand, _ in derivatives]
@@ -33,14 +34,14 @@ def prepare(
     if divided:
         layout = layout.adding(DIVISOR, np.empty(call.result_shape), call.result_axes, True, False)
     for derivative, allocate in zip(derivatives, allocators, strict=True):
-        model = out if direct and out is not None else allocate()
+        model = out if direct and out is not None else allocate(layout.models)
         layout = layout.adding(str(derivative), model, call.axes, True)
     fused = results.value(layout, None, derivatives, in_place)
     broadcast = [number for number, shape in enumerate(shapes) if shape != call.shape]
 
     def run(arrays: list[Any], out: Array | None = None) -> tuple[Any, ...]:
         checked = first([*arrays]) if first else None
-        grads: list[Any] = [out] if direct else [allocate() for allocate in allocators]
+        grads: list[Any] = [out] if direct else [allocate(arrays) for allocate in allocators]
         weight = weigh(arrays)
         if divided:
             value = fused([*arrays, np.ascontiguousarray(weight), *grads], None, 1.0)
@@ -49,8 +50,9 @@ def prepare(
         for number in broadcast:  # Such an array has the sum of its repeats' derivatives.
             with np.errstate(all="ignore"):
                 total = grads[number].sum(call.repeats(shapes[number]), np.float64)
-            grads[number] = np.empty(shapes[number], call.dtype) if out is None else out
-            assign(grads[number], total.reshape(shapes[number]))
+            shape = arrays[places[number]].shape
+            grads[number] = np.empty(shape, call.dtype) if out is None else out
+            assign(grads[number], total.reshape(shape))
         return checked if first else value, *grads
 
     return run
@@ -61,6 +63,9 @@ def _weigher(layout: Layout) -> Callable[[list[Any]], Any]:
     call = layout.call
     if call.reduction != "mean":
         return lambda _: 1.0
+    if call.weighing is None and (sizer := call.sizer):
+        place, stop = list(layout.arrays).index(sizer), call.class_axis
+        return lambda arrays: float(math.prod(arrays[place].shape[:stop]))
     if call.weighing is None:
         axes = call.sample_axes if call.reduced is None else call.reduced
         count = float(math.prod(call.shape[axis] for axis in axes))

@@ -3,15 +3,19 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._inputs.arrays import Array
+from .axes import best_axis, extent, merge_axes
 from .call import Binding, Call, Shape
-from .tiling import best_axis, merge_axes
 
+type Allocator = Callable[[list[Any]], Array]  # From a call's arrays.
+
+_empty = np.empty
+_LONG_RUN = 1024  # Elements beside which the start and the end of a row cost little.
+_ELASTIC_BELOW = 2**24  # From here a plan costs next to nothing, and formulas look at lengths.
 _LONG_ROW = 64  # Elements that fill the widest vector.
 _MOST_STORED_ROWS = 2**16  # Their sums and weights take 1 MB.
 
@@ -40,24 +44,73 @@ class Layout(NamedTuple):
         own = {axis: stride for axis, stride, length in pairs if length > 1}
         return tuple(own.get(axis, 0) for axis in self.call.axes)
 
-    def class_axes(self) -> Shape:
-        """The axes that the kernel sums along. For elements, any that form one long run."""
+    def summed_runs(self) -> list[Shape]:
+        """The axes that the kernel sums along, in runs that all operands walk as one.
+
+        For elements that is one long run, or a short one and another to flatten it into.
+        """
         call = self.call
         if call.class_axis is not None:
-            return (call.class_axis,)
-        strides = [self.strides(b) for b in call.bindings.values() if b.per_class]
+            return [(call.class_axis,)]
+        strides = [self.strides(b) for _, b in sorted(call.bindings.items()) if b.per_class]
+        strides.sort(key=lambda each: -extent(call.shape, each))
         among = call.sample_axes if call.reduced is None else call.reduced
         # Along some axes, each row's sum is stored, so rows must be long enough to be few.
         few = 0 if call.reduced is None else math.prod(call.shape) // _MOST_STORED_ROWS
-        return best_axis(merge_axes(call.shape, strides, among), max(_LONG_ROW, few)).merged
+        first, *rest = runs = merge_axes(call.shape, strides, among)
+        leads = first.pace <= merge_axes(call.shape, strides, call.axes)[0].pace
+        if rest and leads and first.length < _LONG_RUN:
+            return [first.merged, best_axis(rest, max(_LONG_RUN, few) / first.length).merged]
+        return [best_axis(runs, max(_LONG_ROW, few)).merged]
 
-    def allocator(self, like: str | None = None) -> Callable[[], Array]:
+    def class_axes(self) -> Shape:
+        return tuple(axis for run in self.summed_runs() for axis in run)
+
+    def can_be_sized_by(self, argument: str) -> bool:
+        """Whether an elastic plan can take its lengths from this argument.
+
+        That takes arrays in C order that are whole, or else one row, or one number.
+        """
+        call, last = self.call, len(self.call.shape) - 1
+        if call.class_axis not in (None, last) or call.reduced is not None or call.keepdims:
+            return False
+        if self.arrays[argument].shape != call.shape or math.prod(call.shape) >= _ELASTIC_BELOW:
+            return False
+        varying = [axis for axis in call.axes if call.shape[axis] > 1]
+        rows = [axis for axis in varying if axis != call.class_axis]
+        one_row = varying[len(rows) :]
+        if rows and call.class_axis is not None and not one_row:  # A row has one class.
+            return False
+        return all(
+            self.arrays[b.argument].flags.c_contiguous
+            and [axis for axis in varying if self.strides(b)[axis]]
+            in (([], one_row, varying) if b.per_class else ([], rows))
+            for b in call.bindings.values()
+        )
+
+    def allocator(self, like: str | None = None) -> Allocator:
         """Makes results of the whole shape, in the memory order of an argument that has it."""
         shape, dtype = self.call.shape, self.call.dtype
+        if sizer := self.call.sizer:
+            place = list(self.arrays).index(sizer)
+            return lambda arrays: _empty(arrays[place].shape, dtype)
         given = [self.arrays[like]] if like else self.arrays.values()
         full = [array for array in given if array is not None and array.shape == shape]
         if not full or full[0].flags.c_contiguous:
-            return partial(np.empty, shape, dtype)
+            return lambda _: _empty(shape, dtype)
         order = sorted(range(len(shape)), key=lambda a: -abs(full[0].strides[a] or np.inf))
         stored, back = [shape[axis] for axis in order], np.argsort(order).tolist()
-        return lambda: np.empty(stored, dtype).transpose(back)
+        return lambda _: _empty(stored, dtype).transpose(back)
+
+    def row_allocator(self, dtype: np.dtype[Any]) -> Allocator:
+        """Makes results with a number for each row."""
+        if sizer := self.call.sizer:
+            place = list(self.arrays).index(sizer)
+            return lambda arrays: _empty(arrays[place].shape[:-1], dtype)
+        shape = self.call.result_shape
+        return lambda _: _empty(shape, dtype)
+
+    @property
+    def models(self) -> list[Any]:
+        """The arrays, as a prepared function gets them."""
+        return list(self.arrays.values())

@@ -4,7 +4,7 @@ import inspect
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -35,15 +35,26 @@ class Moments(NamedTuple):
     square_weights: float
     centre: float
 
+    @property
+    def scatter(self) -> float:
+        """Σd² about the mean."""
+        shift = self.total / self.weight - self.centre
+        return self.squares - shift * (2 * self.products - shift * self.square_weights)
+
     def better_centre(self) -> float | None:
         """The mean, if the squares about `centre` have rounded the scatter away."""
         if not self.weight or not math.isfinite(mean := self.total / self.weight):
             return None
-        shift = mean - self.centre
-        scatter = self.squares - shift * (2 * self.products - shift * self.square_weights)
         # Cancelling 4 of 16 digits leaves the promised 12. A centre within 1e-13 cannot improve.
-        far = scatter < self.squares * 1e-4 and not math.isclose(mean, self.centre, rel_tol=1e-13)
-        return mean if far else None
+        far = self.scatter < self.squares * 1e-4
+        return mean if far and not math.isclose(mean, self.centre, rel_tol=1e-13) else None
+
+    def suits_float32(self) -> bool:
+        """Whether the scatter is far above float32's roundings, and its subnormals."""
+        if not self.weight:
+            return True
+        of_values = self.centre * self.centre * self.square_weights * 1e-6
+        return self.scatter > max(self.squares * 0.05, of_values, self.samples * 1e-25)
 
 
 def checked_weight(weight: Any) -> Any:
@@ -90,15 +101,15 @@ def value(
 
         return reduced
     each = call.each_element
-    allocate = layout.allocator() if each else partial(np.empty, shape, call.dtype)
-    model = allocate() if out is None else out
+    allocate = layout.allocator() if each else layout.row_allocator(call.dtype)
+    model = allocate(layout.models) if out is None else out
     axes = call.axes if call.keepdims else call.result_axes
     layout = layout.adding(str(EACH_ELEMENT) if each else VALUE, model, axes, each)
     run = Plan(layout, (*derivatives, *[EACH_ELEMENT] * each), in_place).run
     unit = float(each and call.class_axis is not None)  # Rows write elements as derivatives.
 
     def per_sample(arrays: list[Any], out: Array | None = None, scale: float = unit) -> Any:
-        arrays.append(result := allocate() if out is None else out)
+        arrays.append(result := allocate(arrays) if out is None else out)
         run(arrays, scale)
         return result if shape else result[()]
 
@@ -136,27 +147,37 @@ def totals(
 
 def moments(layout: Layout) -> Callable[[list[Any], float], Moments]:
     """The prepared function takes the arrays, and a guess at the mean."""
-    run = Plan(layout).run
     fields = itemgetter(*map(TALLY.index, ("total", "weight", "count", *SPREAD)))
+    # Rows' moments are taken in float64, and those of elements in the kernel's own type.
+    narrow = layout.call.single and layout.call.class_axis is None
+    first = Plan(layout)
+    wide = cache(lambda: Plan(layout.changed(single=False)) if narrow else first)
 
-    def about(arrays: list[Any], centre: float) -> Moments:
-        return Moments._make((*fields(tally(run(arrays, 0.0, centre))), centre))
+    def about(plan: Plan, arrays: list[Any], centre: float) -> Moments:
+        return Moments._make((*fields(tally(plan.run(arrays, 0.0, centre))), centre))
 
     def centred(arrays: list[Any], centre: float) -> Moments:
-        found = about(arrays, centre)
-        return found if (better := found.better_centre()) is None else about(arrays, better)
+        if narrow:
+            usable = 1e-18 < abs(centre) < 1e18
+            found = about(first, arrays, float(np.float32(centre)) if usable else 0.0)
+            if found.suits_float32():
+                return found
+            centre = guess if math.isfinite(guess := found.total / found.weight) else centre
+        found = about(wide(), arrays, centre)
+        return found if (better := found.better_centre()) is None else about(wide(), arrays, better)
 
     return centred
 
 
 def columns(layout: Layout) -> Callable[[list[Any]], dict[str, Array]]:
-    call, shape = layout.call, layout.call.result_shape
-    for name, dtype in call.columns.items():
-        layout = layout.adding(name, np.empty(shape, dtype), call.sample_axes, False)
+    call = layout.call
+    allocators = {name: layout.row_allocator(dtype) for name, dtype in call.columns.items()}
+    for name, allocate in allocators.items():
+        layout = layout.adding(name, allocate(layout.models), call.sample_axes, False)
     plan = Plan(layout)
 
     def run(arrays: list[Any]) -> dict[str, Array]:
-        found = {name: np.empty(shape, dtype) for name, dtype in call.columns.items()}
+        found = {name: allocate(arrays) for name, allocate in allocators.items()}
         plan.run([*arrays, *found.values()])
         return found
 

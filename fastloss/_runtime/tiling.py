@@ -1,112 +1,160 @@
 """Decide how to walk the operands' memory, and cut the work into tasks.
 
-Nothing here depends on the number of threads.
+Nothing here depends on the number of threads. The lengths of the class axis and of the run count
+only by their number of bits, so that an elastic plan walks a shape just as that shape's own would.
 """
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Literal
 
 from .._codegen.abi import BLOCK, Header
+from .axes import Axis, best_axis
 
-_ALONG_FROM = 192  # Classes from which a contiguous row fills vectors better than many rows do.
+# What the pieces of a long row are: rows of their own, parts of one result, or not allowed.
+type Pieces = Literal["rows", "merged", "none"]
+
+_ALONG_FROM = 128  # Classes from which a contiguous row fills vectors better than many rows do.
+_PACKED_FROM = 64  # Classes that repay combining each row's lanes at the end.
 _ALONG_BLOCK = 64  # Vectors. Two operands' blocks stay in the first-level cache.
-_CACHED = 2**16  # Elements of a group, which a second sweep should find in the second-level cache.
+_CACHED = 2**17  # Elements of a group, which a second sweep should find in the second-level cache.
 _PREFETCH_BYTES = 8192  # What one core takes in about 400 ns, which outlasts a trip to memory.
 _ACROSS_AHEAD = 2048  # Classes up to which a whole group can be fetched ahead.
-# A task of 2^16 elements hides the cost of claiming it, and one of 2^22 ends in milliseconds. 128
-# tasks even out 16 threads to an eighth, and the tallies of 4,096 take 230 KB.
-_LEAST_TASK, _MOST_TASK, _WANTED_TASKS, _MOST_TASKS = 2**16, 2**22, 128, 4096
-_FEW_GROUPS = 16  # Too few to even out the threads, unless their rows are split.
-
-
-class Axis(NamedTuple):
-    length: int
-    # In bytes. The first leads the choice of order. In a Tiling, the last is the row number's.
-    strides: tuple[int, ...]
-    merged: tuple[int, ...] = ()
+_FEW_GROUPS = 64  # Too few to even out the threads, unless their rows are split.
+# Effort counts in float32 elements of entropy, of which a core takes 2 to 5 a nanosecond.
+_ROW_EFFORT = 16  # Of finishing a row.
+_THREAD_EFFORT = 2**15  # What repays calling a helper.
+_SPLIT_EFFORT = 2**18  # What repays merging a row's pieces.
+# The least task hides the cost of claiming it, and the most ends in milliseconds. 256 tasks even
+# out 16 threads to a sixteenth, and the tallies of 4,096 take 230 KB.
+_LEAST_TASK, _MOST_TASK, _WANTED_TASKS, _MOST_TASKS = 2**14, 2**23, 256, 4096
 
 
 def _ceil(a: int, b: int) -> int:
     return -(-a // b)
 
 
-def _pace(axis: Axis) -> float:
-    return next((abs(stride) for stride in axis.strides if stride), math.inf)
-
-
-def merge_axes(
-    shape: Sequence[int], strides: Sequence[Sequence[int]], among: Iterable[int]
-) -> list[Axis]:
-    """Join the axes that every operand walks as one. The fastest in memory comes first."""
-    axes = [Axis(shape[a], tuple(s[a] for s in strides), (a,)) for a in among if shape[a] > 1]
-    axes.reverse()  # Among equals, the last axis leads.
-    merged: list[Axis] = []
-    for axis in sorted(axes, key=_pace):
-        last = merged[-1] if merged else None
-        if last and axis.strides == tuple(stride * last.length for stride in last.strides):
-            merged[-1] = Axis(last.length * axis.length, last.strides, last.merged + axis.merged)
-        else:
-            merged.append(axis)
-    return merged or [Axis(1, (0,) * len(strides))]
-
-
-def best_axis(axes: list[Axis], enough: int) -> Axis:
-    """The fastest axis that is long enough to fill vectors, or else the longest."""
-    return next((a for a in axes if a.length >= enough), max(axes, key=lambda a: a.length))
+def _roughly(length: int) -> int:
+    """The greatest length with as many bits."""
+    return 2 ** length.bit_length() - 1
 
 
 class Tiling:
-    """The order of work for one class axis and a list of batch axes."""
+    """The order of work for a class axis and a list of batch axes."""
 
-    def __init__(self, classes: Axis, batch: list[Axis], width: int, divisible: bool) -> None:
-        self.classes, self.width = classes, width
-        long_rows = classes.length >= _ALONG_FROM and _pace(classes) <= _pace(batch[0])
-        self.run = best_axis(batch, 1 if long_rows else width // 2)
+    def __init__(
+        self, summed: list[Axis], batch: list[Axis], width: int, effort: int, pieces: Pieces
+    ) -> None:
+        """Of two `summed` axes, the first is flattened into the second.
+
+        `effort` is that of one element.
+        """
+        self.width, self.element, self.classes = width, summed[0], summed[-1]
+        self._choose_walk(batch, flattened=len(summed) > 1)
         self.outer = [axis for axis in batch if axis is not self.run]
-        rows, length = self.run.length, classes.length
-        if _pace(classes) <= _pace(self.run):
-            self.along = long_rows or length > 4 * rows
+        if self.along:
+            self.block = max(1, _ALONG_BLOCK * min(width, 32) // self.bundle)
+        elif self.bundled:
+            self.block = _ALONG_BLOCK * min(width, 32) // width * (self.pitch // self.bundle)
+        else:
+            self.block = BLOCK
+        self._cut(effort, pieces)
+
+    def _choose_walk(self, batch: list[Axis], flattened: bool) -> None:
+        width, classes, first = self.width, self.classes, batch[0]
+        length, rows_lead = _roughly(classes.length), first.pace < self.element.pace
+        packed = (
+            rows_lead and 1 < first.length <= width and length >= _PACKED_FROM and not flattened
+        )
+        # An operand in the other order would cost a cache line for each element of a row.
+        crossed = _roughly(first.length) >= width and any(
+            0 < abs(row) < abs(step)
+            for row, step in zip(first.strides[:-1], classes.strides, strict=False)
+        )
+        long_rows = length >= _ALONG_FROM and not (rows_lead or crossed)
+        self.run = first if packed or flattened or long_rows else best_axis(batch, width // 2)
+        rows = _roughly(self.run.length)
+        if flattened or packed:
+            self.along = flattened
+        elif classes.pace <= self.run.pace:
+            self.along = long_rows or (length > 4 * rows and not crossed)
         else:
             self.along = rows < 4 <= length
+        self.bundled = flattened or packed
+        if self.along:
+            self.bundle, self.pitch = self.element.length if flattened else 1, width
+        else:
+            self.bundle = first.length if packed else width
+            self.pitch = width // self.bundle * self.bundle
 
-        group = max(1, min(width, _CACHED // length)) if self.along else width
-        groups_per_run = _ceil(rows, group)
-        self.groups = groups_per_run * math.prod(axis.length for axis in self.outer)
-        self.block = _ALONG_BLOCK * min(width, 32) if self.along else BLOCK
-        group_size = min(group, rows) * length
-        self.size = length * math.prod(axis.length for axis in batch)
-        self.task_size = min(max(_LEAST_TASK, self.size // _WANTED_TASKS), _MOST_TASK)
-        segment = length
-        if divisible and self.groups <= _FEW_GROUPS and group_size >= 4 * _LEAST_TASK:
-            pieces = min(group_size // _LEAST_TASK, _WANTED_TASKS // self.groups)
-            segment = _ceil(_ceil(length, pieces), self.block) * self.block
-        self.segments = _ceil(length, segment)
-        share = max(self.task_size // group_size, _ceil(self.groups, _MOST_TASKS))
-        share = 1 if self.segments > 1 else share
-        self.batches = _ceil(self.groups, share)
-        self.words = {
+    def _cut(self, effort: int, pieces: Pieces) -> None:
+        """The counts are upper bounds. The kernel finds the true ones."""
+        length = _roughly(self.classes.length)
+        rows = self.bundle if self.bundled and not self.along else _roughly(self.run.length)
+        elements = length * (self.bundle if self.along else 1)
+        self.runs = math.prod(axis.length for axis in self.outer)
+        row_effort = elements * effort + _ROW_EFFORT
+        total = row_effort * rows * self.runs
+        # On average, each of the two lengths is three quarters of its bound.
+        worth = total // (2 * _THREAD_EFFORT if rows > 1 else 3 * _THREAD_EFFORT // 2)
+        task = total if worth < 2 else min(max(_LEAST_TASK, total // _WANTED_TASKS), _MOST_TASK)
+
+        self.group = self.width
+        if self.along:
+            self.group = max(1, min(self.width, _CACHED // elements, task // row_effort))
+        self.groups = _ceil(rows, self.group) * self.runs
+        group_effort = min(self.group, rows) * row_effort
+        count = min(group_effort // task, _MOST_TASKS // self.groups)
+        if pieces == "merged":
+            few = self.groups <= _FEW_GROUPS and group_effort >= _SPLIT_EFFORT
+            count = min(count, group_effort // (4 * _LEAST_TASK)) if few else 1
+        self.segment = length
+        if count > 1 and pieces != "none":
+            self.segment = _ceil(_ceil(length, count), self.block) * self.block
+        self.segments = _ceil(length, self.segment)
+        self.split = pieces == "merged" and self.segments > 1
+        self.share = max(task // group_effort, _ceil(self.groups, _MOST_TASKS))
+        self.share = 1 if self.segments > 1 else self.groups if worth < 2 else self.share
+        self.tasks = _ceil(self.groups, self.share) * self.segments
+        self.tallies = self.groups if self.split else self.tasks
+        self.effort, self.useful_threads = total, min(worth, self.tasks)
+
+    @property
+    def words(self) -> dict[Header, int]:
+        return {
             Header.ALONG: self.along,
-            Header.CLASSES: length,
+            Header.BUNDLED: self.bundled,
+            Header.BUNDLE: self.bundle,
+            Header.PITCH: self.pitch,
+            Header.INVERSE_PITCH: _ceil(2**32, self.pitch),
+            Header.CLASSES: self.classes.length,
             Header.BLOCK_CLASSES: self.block,
-            Header.RUN: rows,
-            Header.GROUP: group,
-            Header.GROUPS_PER_RUN: groups_per_run,
-            Header.GROUPS: self.groups,
-            Header.GROUPS_PER_TASK: share,
-            Header.SEGMENTS: self.segments,
-            Header.SEGMENT_CLASSES: segment,
+            Header.SEGMENT_CLASSES: self.segment,
+            Header.SPLIT: self.split,
+            Header.RUN: self.run.length,
+            Header.RUNS: self.runs,
+            Header.GROUP: self.group,
+            Header.GROUPS_PER_TASK: self.share,
             Header.OUTER_AXES: len(self.outer),
             Header.ROW_NUMBER_STRIDE: self.run.strides[-1],
+            Header.TALLIES: self.tallies,
         }
+
+    def is_dense(self, operand: int, size: int) -> bool:
+        """Whether a block's elements lie as they would in a buffer."""
+        lane_stride = (self.element if self.along else self.run).strides[operand]
+        wanted = size, size * self.bundle
+        return (self.along or self.bundled) and (
+            lane_stride,
+            self.classes.strides[operand],
+        ) == wanted
 
     def prefetch(self, operand: int) -> tuple[int, int]:
         """How far ahead of a block to prefetch, and how far to move on with each vector."""
         length, width = self.classes.length, self.width
         class_stride, row_stride = self.classes.strides[operand], self.run.strides[operand]
-        step = class_stride * (width if self.along else 1)
-        if length > (self.block if self.along else _ACROSS_AHEAD):
-            return self.block * class_stride * (1 + self.along), step
+        step = class_stride * self.pitch // self.bundle
+        if self.bundled or length > (self.block if self.along else _ACROSS_AHEAD):
+            return self.block * class_stride * (1 + (self.along or self.bundled)), step
         if self.along:
             return _ceil(_PREFETCH_BYTES, abs(length * class_stride) or 1) * row_stride, step
         tile = abs(width * length * min(row_stride, class_stride, key=abs))

@@ -13,7 +13,7 @@ from .._codegen.abi import FACTOR, SAMPLE_WEIGHT
 from .._inputs.errors import Cure
 from .._interop.compute import compute
 from .._interop.roles import Roles
-from .._runtime.call import JUST_VALUE, Input, Settings
+from .._runtime.call import JUST_VALUE, Input, Settings, temperature_of
 from .domains import NUMBER, Domain
 from .graph import Expr, Graph, TraceError, Value, lift, node, rewrite
 
@@ -53,7 +53,7 @@ class Declaration(Roles):
         self.required = [n for n, x in signature.defaults if x is inspect.Parameter.empty]
         passed_apart = {*self.keyword_arrays, *["classes"] * bool(self.labels)}
         self._parameters = [n for n, _ in signature.defaults if n not in passed_apart]
-        self.keywords = (*self.options, *self._parameters)
+        self.keywords, self.option_count = (*self.options, *self._parameters), len(self.options)
         self.__name__ = self.__qualname__ = self.name
         self.__module__, self.__doc__ = signature.module, signature.doc
         self.__annotations__ = {}  # Otherwise tools would show those of this class.
@@ -140,22 +140,32 @@ class Declaration(Roles):
         return function
 
     def settle(self, values: Sequence[Any], temperatures: Mapping[str, float]) -> Settings:
-        parameters, facts, count = {FACTOR: 1.0}, [], len(self.options)
-        for name, value in zip(self._parameters, values[count:], strict=True):
+        parameters, facts, leeway = {FACTOR: 1.0}, [], {}
+        for name, value in zip(self._parameters, values[self.option_count :], strict=True):
             domain = self.domains.get(name, NUMBER)
             parameters |= (found := domain.parameters(name, value))
             least, most = domain.moderate
             if any(0 < abs(x) < least or most < abs(x) < math.inf for x in found.values()):
                 facts.append(IMMODERATE)
+            elif found.keys() == {name}:
+                leeway[name] = domain.leeway
+        moderate = 1 / _MODERATE_TEMPERATURE, _MODERATE_TEMPERATURE
         for name, temperature in temperatures.items():
             if temperature != 1:
-                parameters |= _inverse(name, temperature)
-            if not 1 / _MODERATE_TEMPERATURE <= temperature <= _MODERATE_TEMPERATURE:
+                parameters[temperature_of(name)] = temperature
+            if moderate[0] <= temperature <= moderate[1]:
+                leeway[temperature_of(name)] = moderate
+            else:
                 facts.append(IMMODERATE)
         if len(temperatures) > 1 and len(set(temperatures.values())) == 1:
             facts.append(ONE_TEMPERATURE)
         options = dict(zip(self.options, values, strict=False))
-        return Settings(options, parameters, frozenset((*parameters, *facts)))
+        return Settings(
+            options,
+            parameters,
+            frozenset((*parameters, *facts)),
+            {} if IMMODERATE in facts else leeway,
+        )
 
     def specialised(self, facts: frozenset[str], **rules: Callable[[Expr], Value]) -> Graph:
         """The graph without the branches that these facts rule out."""
@@ -201,14 +211,6 @@ def _place(error: TraceError) -> str:
             (found,) = traceback.StackSummary.extract(iter([(frame, line)]))
             return f", at {found.filename}:{line}" + f", `{found.line}`" * bool(found.line)
     return ""
-
-
-def _inverse(name: str, temperature: float) -> dict[str, float]:
-    """1 / temperature, and what rounding takes from that."""
-    inverse = 1 / temperature
-    (a, b), (c, d) = temperature.as_integer_ratio(), inverse.as_integer_ratio()
-    key = f"{name} inverse temperature"
-    return {key: inverse, f"{key} residue": (b * d - a * c) / (a * d)}
 
 
 def fits_float32(graph: Graph, facts: frozenset[str]) -> bool:

@@ -56,6 +56,13 @@ class Domain:
         """What a keyword's value gives the kernel. With nothing, the keyword is not in use."""
         return {name: self.number(name, value)}
 
+    @property
+    def leeway(self) -> tuple[float, float]:
+        """Positive numbers that are all valid and moderate."""
+        least, most = self.moderate
+        low, high = math.nextafter(self.low, math.inf), math.nextafter(self.high, -math.inf)
+        return max(low, least), min(high, most)
+
 
 def interval(low: float, high: float, *, open_low: bool = False, open_high: bool = False) -> Domain:
     """The domain of the numbers from `low` to `high`. An end belongs to it unless it is open."""

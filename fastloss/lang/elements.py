@@ -61,7 +61,8 @@ class Pointwise(Declaration):
             bindings[residue] = bindings[residue.removesuffix(" residue")]._replace(residue=True)
         if weights := inputs.get(SAMPLE_WEIGHT):
             axes = shapes.weight_axes(weights, every, shape, request.whole)
-            bindings[SAMPLE_WEIGHT] = Binding(SAMPLE_WEIGHT, axes)
+            wide = is_float(weights.dtype) and weights.dtype.itemsize == 8
+            bindings[SAMPLE_WEIGHT] = Binding(SAMPLE_WEIGHT, axes, wide=wide)
 
         reduction = check.choice("reduction", options["reduction"], "none", "sum", "mean")
         reduced = _reduced_axes(options["axis"], len(shape))
@@ -74,9 +75,6 @@ class Pointwise(Declaration):
             dtype == np.float32
             and fits_float32(graph, settings.facts)
             and all(_fits_float32(operands[name], domains[name]) for name in operands)
-            # float32 would round a tiny float64 weight to 0, and a spread about the mean away.
-            and not (weights and weights.dtype.newbyteorder("=") == np.float64)
-            and request.kind != "moments"
         )
         formula = Elements(GraphTerm(graph, tuple(domains.items())), request.kind == "moments")
         return Call(

@@ -7,7 +7,7 @@ from .._codegen.abi import SAMPLE_WEIGHT
 from .._codegen.formula import Derivative, Formula, Unit
 from .._inputs import options as check
 from .._inputs.arrays import is_float, result_dtype
-from .._runtime.call import Binding, Call, Input, Request, Settings
+from .._runtime.call import Binding, Call, Input, Request, Settings, temperature_of
 from . import shapes
 from .declaration import ONE_TEMPERATURE, Declaration, Signature, fits_float32, refuse_logits
 from .distributions import labels
@@ -115,7 +115,7 @@ class Rowwise(Declaration):
 
 def _form(name: str, side: Input, normalize: bool | None, settings: Settings) -> FormName:
     if side.logits:
-        return "tempered" if f"{name} inverse temperature" in settings.facts else "logits"
+        return "tempered" if temperature_of(name) in settings.facts else "logits"
     if normalize is False:
         return "raw"
     return "probabilities" if normalize is None and is_float(side.dtype) else "weights"

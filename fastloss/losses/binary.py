@@ -11,7 +11,7 @@ from .._codegen.simd.elementary import exp
 from .._codegen.simd.lanes import Lanes
 from .._inputs import cures
 from .._inputs.errors import Cure
-from .._runtime.call import Call, Input, Request, Settings
+from .._runtime.call import Call, Input, Request, Settings, temperature_of
 from ..lang import Expr
 from ..lang.distributions.forms import Logits
 from ..lang.elements import Pointwise, of_logits
@@ -19,7 +19,7 @@ from ..lang.graph import lift, node
 from ..lang.math import define, fact, given
 from .clipping import CLIP, refuse_clipped_logits
 
-_INVERSE = "prediction inverse temperature"
+_TEMPERATURE = temperature_of("prediction")
 
 
 def _or_logits(name: str, value: float) -> Sequence[Cure]:
@@ -34,7 +34,7 @@ _CHANCE = replace(
 
 def _odds(context: Any, step: Expr, size: Lanes, inverse: Lanes) -> Lanes:
     """exp(-size / temperature), for a size that is not negative."""
-    form = Logits(context.rows, "prediction", tempered=step.args[1].op == "parameter")
+    form = Logits(context.rows, "prediction", tempered=step.args[1].op != "constant")
     return exp(*form.exponent(-size))
 
 
@@ -43,7 +43,7 @@ define("odds", _odds, lambda t, y, x, inverse: -(t * inverse * y), in_context=Tr
 
 
 def _from_logits(target: Expr, z: Expr) -> Expr:
-    inverse = lang.where(fact(_INVERSE), node("parameter", data=_INVERSE), 1)
+    inverse = lang.where(fact(_TEMPERATURE), 1 / node("parameter", data=_TEMPERATURE), 1)
     # Unlike abs(), this has a slope at 0, where the loss is smooth.
     size = lang.where(z > 0, z, -z)
     against = lang.where(z > 0, 1 - target, target)  # The share that the logit argues against.

@@ -1,13 +1,14 @@
 """Turn a tracing function into something that Numba code can call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.extending import NativeValue, intrinsic, models, register_model, unbox
 
-from .control import when
+from .control import Variable, when
 from .lanes import I32, I64, POINTER, Lanes, call, tracing
 from .memory import Address
 
@@ -46,37 +47,60 @@ def arithmetic(trace: Callable[..., Lanes]) -> Any:
     return traced
 
 
-def over_arrays(trace: Callable[[list[Address], Lanes], Lanes], count: int) -> Any:
-    """An intrinsic that takes `count` arrays and an integer, and returns an integer.
+class Arrays:
+    """The tuple of a kernel's arguments. Its items can be read without the GIL."""
 
-    It releases the GIL only if the integer is positive: beside a busy Python thread, taking the GIL
-    back costs far more than a small call.
+    def __init__(self, address: Lanes) -> None:
+        self._items = Address.at(address) + tuple.__basicsize__
+
+    def _field(self, number: Lanes | int, word: int) -> Address:
+        """NumPy's ABI puts the data, the rank and the shape right after the object's header."""
+        array = Address.at((self._items + number * 8).load_fixed(I64))
+        return array + (object.__basicsize__ + word * 8)
+
+    def data(self, number: int) -> Address:
+        return Address(self._field(number, 0).load_fixed(POINTER).ir)
+
+    def shape(self, number: Lanes) -> tuple[Lanes, Address]:
+        """The number of axes, and their lengths."""
+        rank, lengths = self._field(number, 1).load(I32), self._field(number, 2).load(POINTER)
+        return rank.to(I64), Address(lengths.ir)
+
+
+@contextmanager
+def without_gil(condition: Lanes) -> Iterator[None]:
+    thread = Variable(I64)
+    with when(condition):
+        thread.set(Lanes(call("PyEval_SaveThread", I64)))
+    yield
+    with when(condition):
+        call("PyEval_RestoreThread", ir.VoidType(), thread.get().ir)
+
+
+def over_arrays(trace: Callable[[Arrays], Lanes]) -> Any:
+    """An intrinsic that takes a tuple of arrays and an address, and returns an integer.
+
+    If the address is not 0, the function in its first word is handed the traced one to run.
     """
 
     @intrinsic
-    def traced(_: Any, arrays: Any, number: Any) -> Any:
+    def traced(_: Any, arrays: Any, runner: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            shape = ir.FunctionType(I64, [POINTER] * count + [I64])
-            body = ir.Function(builder.module, shape, "fastloss_body")
+            body = ir.Function(builder.module, ir.FunctionType(I64, [I64]), "fastloss_body")
             body.linkage = "internal"
             body.attributes.add("noinline")
             inner = ir.IRBuilder(body.append_basic_block())
             with tracing(inner):
-                inner.ret(trace([Address(a) for a in body.args[:-1]], Lanes(body.args[-1])).ir)
+                inner.ret(trace(Arrays(Lanes(body.args[0]))).ir)
 
-            python = context.get_python_api(builder)
             with tracing(builder):
-                items = [python.tuple_getitem(args[0], index) for index in range(count)]
-                # NumPy's ABI puts the data pointer right after the object header.
-                fields = [Address.at(Address(i).number() + object.__basicsize__) for i in items]
-                arguments = [*(field.load(POINTER).ir for field in fields), args[1]]
-                with when(Lanes(args[1]) > 0):
-                    thread = python.save_thread()
-                    status = builder.call(body, arguments)
-                    python.restore_thread(thread)
-                    context.call_conv.return_value(builder, status)
-                return builder.call(body, arguments)
+                given, address = Address(args[0]).number(), Lanes(args[1])
+                with when(~address.equals(0)):
+                    run = Address.at(Address.at(address).load(I64))
+                    status = run.call(address, Address(body).number(), given)
+                    context.call_conv.return_value(builder, status.ir)
+                return builder.call(body, [given.ir])
 
-        return types.int64(arrays, number), emit
+        return types.int64(arrays, runner), emit
 
     return traced

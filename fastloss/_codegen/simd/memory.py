@@ -49,6 +49,15 @@ class Address:
     def store(self, value: Lanes) -> None:
         builder().store(value.ir, self.ir, align=1)
 
+    def gather(self, kind: Kind, stride: Lanes, width: int) -> Lanes:
+        """Load elements that lie evenly apart, one by one, which beats most CPUs' own gather."""
+        vector = shaped(kind, width)(ir.Undefined)
+        for lane in range(width):
+            vector = builder().insert_element(
+                vector, (self + stride * lane).load(kind).ir, I32(lane)
+            )
+        return Lanes(vector)
+
     def load_masked(self, kind: Kind, mask: Lanes, offsets: Lanes | None = None) -> Lanes:
         """Load neighbours, or the elements at `offsets`. Masked lanes are 0."""
         zeros = constant(0, kind, mask.width).ir
@@ -68,12 +77,8 @@ class Address:
         """Ask for a line in the second-level cache. This never faults, wherever it points."""
         call("llvm.prefetch.p0", ir.VoidType(), self.ir, I32(0), I32(2), I32(1))
 
-    def fetch_add(self, amount: int) -> Lanes:
-        """Add to a 64-bit counter that threads share, and return what it held."""
-        return Lanes(builder().atomic_rmw("add", self.ir, I64(amount), "monotonic"))
-
-    def call(self, *args: Lanes) -> None:
-        """Call the C function at this address."""
+    def call(self, *args: Lanes) -> Lanes:
+        """Call the C function at this address, which returns an integer."""
         signature = ir.FunctionType(I64, [arg.ir.type for arg in args])
         function = builder().inttoptr(self.number().ir, signature.as_pointer())
-        builder().call(function, [arg.ir for arg in args])
+        return Lanes(builder().call(function, [arg.ir for arg in args]))

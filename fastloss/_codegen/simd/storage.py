@@ -3,7 +3,23 @@
 from dataclasses import dataclass
 
 from . import target
-from .lanes import F16, F32, F64, I8, I16, I32, I64, Kind, Lanes, is_nan, where
+from .control import Variable
+from .lanes import (
+    F16,
+    F32,
+    F64,
+    I8,
+    I16,
+    I32,
+    I64,
+    Kind,
+    Lanes,
+    constant,
+    is_nan,
+    maximum,
+    minimum,
+    where,
+)
 
 
 @dataclass(frozen=True)
@@ -48,6 +64,34 @@ class Storage:
         else:
             stored = value.to(F32 if self.size == 4 else F64).view(self.kind)
         return stored.intrinsic("bswap") if self.swapped else stored
+
+
+class Largest:
+    """A running maximum in each lane. Half floats are compared as integers, without widening."""
+
+    def __init__(self, storage: Storage, floor: Lanes) -> None:
+        self._storage, self._floor = storage, floor
+        if storage.size > 2:
+            self._largest = Variable.of(floor)
+        else:
+            self._largest = Variable.of(constant(-1, I16, floor.width))
+            self._least = Variable.of(constant(-1, I16, floor.width))
+
+    def include(self, a: Lanes, b: Lanes) -> None:
+        if self._storage.size > 2:
+            pair = maximum(a, b).to(self._floor.kind)
+        else:
+            pair = maximum(a, b)
+            self._least.set(minimum(minimum(a, b), self._least.get()))
+        self._largest.set(maximum(pair, self._largest.get()))
+
+    def get(self) -> Lanes:
+        largest = self._largest.get()
+        if self._storage.size > 2:
+            return largest
+        # Negative floats are in the opposite order to their bits.
+        bits = where(largest < 0, self._least.get(), largest)
+        return maximum(self._storage.decode(bits, self._floor.kind), self._floor)
 
 
 def _from_float16(stored: Lanes) -> Lanes:

@@ -30,6 +30,7 @@ from ..._codegen.simd.lanes import (
     maximum,
     where,
 )
+from ..._runtime.call import temperature_of
 
 type FormName = Literal["probabilities", "weights", "raw", "logits", "tempered"]
 type Forms = Mapping[str, FormName]
@@ -183,17 +184,17 @@ class Logits(Form):
         self.floor = float(limits(rows.real).min)
         self.tempered, self.careful = tempered, rows.precise  # Then masses have their last digit.
 
+    @property
+    def _temperature(self) -> Lanes:
+        return self.rows.parameter(temperature_of(self.name))
+
     def over_temperature(self, x: Lanes) -> Lanes:
         """x divided by the temperature."""
-        return x * self.rows.parameter(f"{self.name} inverse temperature") if self.tempered else x
+        return x * (1 / self._temperature) if self.tempered else x
 
     def times_temperature(self, x: Number) -> Number:
         """x times the temperature."""
-        return (
-            x * (1 / self.rows.parameter(f"{self.name} inverse temperature"))
-            if self.tempered
-            else x
-        )
+        return x * self._temperature if self.tempered else x
 
     def log_mass(self, x: Lanes, peak: Lanes) -> Lanes:
         return self.over_temperature(x - peak)
@@ -216,9 +217,9 @@ class Logits(Form):
         """Divide by the temperature and keep the rounding errors, which exp would magnify."""
         if not self.tempered:
             return high, low
-        inverse = self.rows.parameter(f"{self.name} inverse temperature")
+        inverse = 1 / self._temperature
         head = inverse.to(high.kind)
-        rest = (inverse - head) + self.rows.parameter(f"{self.name} inverse temperature residue")
+        rest = (inverse - head) + cancelling_fma(inverse, -self._temperature, 1) * inverse
         product = high * head
         error = fma(high, rest, cancelling_fma(high, head, -product))
         return product, error if low is None else fma(low, head, error)

@@ -1,0 +1,80 @@
+"""Let a call borrow the plan of an earlier one that differs only in its lengths or its numbers.
+
+Checks of shapes ask only which lengths are equal, 0 or 1, and a tiling only how many bits they
+have. Calls that agree in that, and in their types and options, form a *family*.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .._inputs.arrays import Array
+from .._inputs.logits import Logits
+from .call import Call, Loss, Request, Settings, temperature_of
+
+
+def traits(
+    loss: Loss,
+    arguments: Sequence[Any],
+    arrays: list[Any],
+    values: tuple[Any, ...],
+    request: Request,
+) -> tuple[tuple[Any, ...], list[float], list[Any]]:
+    """The family, all lengths, and the numbers: the keywords' values, then the temperatures."""
+    family = [loss, request, values[: loss.option_count], *map(type, values)]
+    lengths: list[float] = [0, 1]
+    numbers = [*values]
+    for given, array in zip(arguments, arrays):  # noqa: B905 (`strict` is a tenth of this.)
+        if array is None:
+            family.append(None)
+            continue
+        if isinstance(given, Logits):
+            numbers.append(given.temperature)
+            family.append(Logits)
+            given = given.values
+        family += type(given), array.dtype, array.ndim, array.flags.c_contiguous or array.strides
+        lengths += array.shape
+    if (last := arrays[len(loss.positional) - 1]) is not None and (size := last.size):
+        family.append(size.bit_length())
+        if last.ndim > 1:
+            lengths.append(rows := size // (classes := last.shape[-1]))
+            family += rows.bit_length(), classes.bit_length()
+    # It matters too which temperatures are equal, or 1.
+    compared = lengths + numbers[len(values) :]
+    family += map(compared.index, compared)
+    return tuple(family), lengths, numbers
+
+
+class Lender:
+    """Which calls of its family a plan serves, and with what parameters."""
+
+    def __init__(
+        self,
+        loss: Loss,
+        arguments: Sequence[Any],
+        call: Call,
+        settings: Settings,
+        lengths: list[float],
+        numbers: list[Any],
+    ) -> None:
+        tempered = zip(loss.arguments, arguments, strict=True)
+        names = [*loss.keywords, *(temperature_of(n) for n, x in tempered if isinstance(x, Logits))]
+        slots = {name: slot for slot, name in enumerate(call.parameters)}
+        self._lengths = None if call.sizer else lengths
+        self._numbers: list[Any] = [
+            (place, number, slots.get(name), *settings.leeway.get(name, (number, number)))
+            for place, (name, number) in enumerate(zip(names, numbers, strict=True))
+            if place >= loss.option_count and number is not None
+        ]
+
+    def parameters(self, own: Array, lengths: list[float], numbers: list[Any]) -> Array | None:
+        """The plan's `own` parameters, with these numbers; or None if it does not serve."""
+        if self._lengths and self._lengths != lengths:
+            return None
+        found = own
+        for place, usual, slot, low, high in self._numbers:
+            if (number := numbers[place]) != usual:
+                if not low <= number <= high:
+                    return None
+                found = own.copy() if found is own else found
+                found[slot] = number
+        return found
