@@ -15,8 +15,8 @@ FAULTS = {
     ),
     "a dropped tail element": (
         "_codegen/refs.py",
-        "(1 << count % width) - 1,",
-        "((1 << count % width) - 1) >> 1,",
+        "(1 << left) - 1 ",
+        "((1 << left) - 1) >> 1 ",
     ),
 }
 

@@ -16,7 +16,7 @@ from bench.targets import TARGETS
 from fastloss._codegen import abi, cache, kernel
 from fastloss._codegen.abi import Operand, Spec
 from fastloss._codegen.simd import lanes, target
-from fastloss._codegen.simd.memory import Address
+from fastloss._codegen.simd.entry import Arrays
 from fastloss.lang.distributions.forms import LABELS
 from fastloss.losses.cross_entropy_terms import LabelCrossEntropy
 from fastloss.losses.entropy import Entropy
@@ -137,11 +137,10 @@ def test_kernels_compile_to_arm_vector_code(formula, single, monkeypatch):
         (abi.FACTOR, "p tolerance", "ignore_index"),
     )
     spec = Spec(formula, single, operands, parameters)
-    types = [lanes.POINTER] * (len(spec.operands) + 3) + [lanes.I64]
-    function = ir.Function(ir.Module(), ir.FunctionType(lanes.I64, types), "kernel")
-    builder, (*arrays, budget) = ir.IRBuilder(function.append_basic_block()), function.args
+    function = ir.Function(ir.Module(), ir.FunctionType(lanes.I64, [lanes.I64]), "kernel")
+    builder = ir.IRBuilder(function.append_basic_block())
     with lanes.tracing(builder):
-        builder.ret(kernel._trace(spec, True, list(map(Address, arrays)), lanes.Lanes(budget)).ir)
+        builder.ret(kernel._trace(spec, True, Arrays(lanes.Lanes(function.args[0]))).ir)
 
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()

@@ -9,6 +9,7 @@ from .simd.control import Variable, block, loop, when
 from .simd.lanes import I64, Kind, Lanes, constant, maximum, minimum, size_of, where
 from .simd.memory import Address
 from .simd.storage import Storage
+from .transfer import transpose_quads
 
 body: Any = None  # See `cache.calling`.
 _CHUNK = 8  # The most elements that are moved at a time.
@@ -68,9 +69,23 @@ def _trace(storage: Storage, real: Kind, width: int, writes: bool, *arguments: L
         with loop(0, done.get(), optimise=True) as bundle:
             copy(count, bundle, constant(0, I64), repeats)
 
+    def transposing() -> None:
+        """Four elements of several bundles at a time. Short ones overshoot, as above."""
+        done.set(bundles // _CHUNK * _CHUNK)
+        with loop(0, done.get(), _CHUNK) as first, loop(0, length, 4) as begun:
+            element = maximum(minimum(begun, length - 4), 0)
+            lines = (minimum(element + n, length - 1) * stride for n in range(4))
+            stored = [
+                (memory + (first * storage.size + x)).load(storage.kind, _CHUNK) for x in lines
+            ]
+            quads = transpose_quads([storage.decode(vector, real) for vector in stored])
+            for n in range(_CHUNK):
+                quad = quads[n % 4].shuffle(range(n // 4 * 4, n // 4 * 4 + 4))
+                (buffer + ((first + n) * length + element) * size).store(quad)
+
     with block() as end:
 
-        def path(condition: Lanes, move: Callable[[int, bool], None], *how: Any) -> None:
+        def path(condition: Lanes, move: Callable[..., None], *how: Any) -> None:
             with when(condition):
                 move(*how)
                 end.leave()
@@ -82,6 +97,8 @@ def _trace(storage: Storage, real: Kind, width: int, writes: bool, *arguments: L
                     path((length <= count) & inside, overshooting, count, repeats)
                 for count in _CHUNK, 2:
                     path(length >= count, in_chunks, count, repeats)
+        if not writes:
+            path(bundle_stride.equals(storage.size), transposing)
 
     # One element at a time, with the longer loop inside.
     with block() as end:

@@ -91,7 +91,11 @@ class Tile:
     def __init__(self, ref: Ref, row: Lanes, block: Block, lanes: Lanes) -> None:
         self._ref, self._block, self._lanes, args = ref, block, lanes, ref.args
         self._memory = ref.first_row + row * ref.row_stride + block.start * ref[Slot.CLASS_STRIDE]
-        self._direct, self._pitch = ref[Slot.DIRECT] > 0, args[Header.PITCH] * ref.held.size
+        across = ~(args.along | args.bundled)
+        self._direct = (ref[Slot.DIRECT] > 0) & (~across | lanes.packed().equals(2**ref.width - 1))
+        self._pitch = where(
+            across & self._direct, ref[Slot.CLASS_STRIDE], args[Header.PITCH] * ref.held.size
+        )
         # Where vectors overlap, the last whole one would reach past the block.
         inside = maximum(block.whole - (args[Header.PITCH] < ref.width).to(I64), 0)
         self._in_place = where(self._direct, inside, 0)

@@ -14,6 +14,7 @@ from .abi import Header
 from .args import KernelArgs
 from .formula import CAREFUL_RUN, Named, Reducer, peak_key
 from .refs import Block, Ref, Tile
+from .simd import masked
 from .simd.control import Variable, block, each_bit, loop, repeat, when
 from .simd.lanes import (
     BOOL,
@@ -24,7 +25,6 @@ from .simd.lanes import (
     Kind,
     Lanes,
     constant,
-    fma,
     iota,
     maximum,
     minimum,
@@ -74,13 +74,9 @@ class _Step:
 
     def accumulate(self, into: Mapping[str, Variable]) -> None:
         for key, (a, b, only) in self.terms.items():
-            old = into[key].get()
-            new = old + a if b is None else fma(a, b, old)
-            into[key].set(new if only is None else where(only, new, old))
+            into[key].set(masked.add(into[key].get(), a, b, only))
         for key, (value, only) in self.lows.items():
-            old = into[key].get()
-            new = minimum(value, old)
-            into[key].set(new if only is None else where(only, new, old))
+            into[key].set(masked.least(into[key].get(), value, only))
 
 
 class Sweep:

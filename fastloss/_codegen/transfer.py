@@ -107,7 +107,7 @@ def _join(pieces: list[Lanes]) -> Lanes:
     return low.shuffle(range(2 * low.width), high)
 
 
-def _transpose_quads(vectors: list[Lanes]) -> list[Lanes]:
+def transpose_quads(vectors: list[Lanes]) -> list[Lanes]:
     """Transpose each 4 × 4 square of four vectors: the shuffles that every CPU does cheaply."""
     width = vectors[0].width
 
@@ -185,7 +185,7 @@ class _Reader(_Mover):
     def strip(self, rows: list[Address], columns: list[Address]) -> None:
         stored = [row.load(self.storage.kind, 4) for row in rows]
         quads = [self.storage.decode(_join(stored[first::4]), self.real) for first in range(4)]
-        for column, vector in zip(columns, _transpose_quads(quads), strict=True):
+        for column, vector in zip(columns, transpose_quads(quads), strict=True):
             column.store(vector)
 
     def interleaved(self, classes: int) -> None:
@@ -214,7 +214,7 @@ class _Writer(_Mover):
 
     def strip(self, rows: list[Address], columns: list[Address]) -> None:
         vectors = [column.load(self.real, len(rows)) for column in columns]
-        for first, quads in enumerate(_transpose_quads(vectors)):
+        for first, quads in enumerate(transpose_quads(vectors)):
             stored = self.storage.encode(quads)
             for quad in range(0, len(rows), 4):
                 rows[quad + first].store(stored.shuffle(range(quad, quad + 4)))

@@ -93,7 +93,7 @@ def _read_as_stored(layout: Layout, tiling: Tiling, binding: Binding, place: int
     half = storage in (Storage("float", 2), Storage("bfloat", 2))
     # Each such type needs a kernel of its own, which only long rows repay.
     long = tiling.along and not tiling.bundled and tiling.classes.length >= tiling.block
-    return storage if half and long and tiling.is_dense(place, storage.size) else None
+    return storage if half and long and tiling.lies_in_vectors(place, storage.size) else None
 
 
 def _slot(
@@ -104,13 +104,13 @@ def _slot(
         mover = flatten.flatten(storage, held.kind, width, operand.written)
     else:
         mover = transfer.transfer(storage, held, width, operand.written, operand.per_class)
-    # Lanes of a packed vector that idle, or that belong to finished rows, must not be written.
+    # Across rows, lanes that idle or that belong to finished rows must not be written.
     allowed = storage == held and (tiling.along or not operand.written)
     distance, stride = tiling.prefetch(place)
     return {
         Slot.TRANSFER: mover,
         Slot.GATHER: transfer.gather(storage, spec.real, width) if binding.picked else 0,
-        Slot.DIRECT: allowed and tiling.is_dense(place, held.size),
+        Slot.DIRECT: allowed and tiling.lies_in_vectors(place, held.size),
         Slot.ELEMENT_STRIDE: tiling.element.strides[place],
         Slot.CLASS_STRIDE: tiling.classes.strides[place],
         Slot.ROW_STRIDE: tiling.run.strides[place],

@@ -57,10 +57,13 @@ class Layout(NamedTuple):
         among = call.sample_axes if call.reduced is None else call.reduced
         # Along some axes, each row's sum is stored, so rows must be long enough to be few.
         few = 0 if call.reduced is None else math.prod(call.shape) // _MOST_STORED_ROWS
-        first, *rest = runs = merge_axes(call.shape, strides, among)
-        leads = first.pace <= merge_axes(call.shape, strides, call.axes)[0].pace
-        if rest and leads and first.length < _LONG_RUN:
-            return [first.merged, best_axis(rest, max(_LONG_RUN, few) / first.length).merged]
+        runs, most = merge_axes(call.shape, strides, among), extent(call.shape, strides[0])
+        for own in (each for each in strides if extent(call.shape, each) == most):
+            fastest = merge_axes(call.shape, [own], call.axes)[0].merged[:1]
+            for run in runs if len(runs) > 1 else ():
+                if run.merged[:1] == fastest and run.length < _LONG_RUN:
+                    rest = [other for other in runs if other is not run]
+                    return [run.merged, best_axis(rest, max(_LONG_RUN, few) / run.length).merged]
         return [best_axis(runs, max(_LONG_ROW, few)).merged]
 
     def class_axes(self) -> Shape:

@@ -66,9 +66,13 @@ def checked_weight(weight: Any) -> Any:
     return weight
 
 
-def mean(total: Any, weight: Any) -> Any:
+def mean(total: Any, weight: Any, reuse: bool = False) -> Any:
+    """With `reuse`, an array of totals may be overwritten."""
     if type(weight) is float and _LIGHTEST <= weight <= _HEAVIEST:
-        return np.float64(total / weight)
+        if type(total) is float:
+            return np.float64(total / weight)
+        with np.errstate(all="ignore"):
+            return np.divide(total, weight, out=total if reuse else None)
     if np.any(checked_weight(weight) == 0):
         frames = (frame.frame.f_globals.get("__name__", "") for frame in inspect.stack(0))
         level = next(n for n, name in enumerate(frames, 1) if not name.startswith(_PASSED))
@@ -89,10 +93,11 @@ def value(
     check_shape(out, shape, "result")
     if call.reduction != "none":
         sums = totals(layout, derivatives, in_place)
-        finish = mean if call.reduction == "mean" else lambda total, _: np.float64(total)
+        averages = call.reduction == "mean"
 
         def reduced(arrays: list[Any], out: Array | None = None, scale: float = 0.0) -> Any:
-            result = finish(*sums(arrays, scale))
+            total, weight = sums(arrays, scale)
+            result = mean(total, weight, True) if averages else np.float64(total)
             if call.keepdims:
                 result = np.reshape(result, shape)
             if out is not None:

@@ -13,7 +13,7 @@ from .axes import Axis, best_axis
 # What the pieces of a long row are: rows of their own, parts of one result, or not allowed.
 type Pieces = Literal["rows", "merged", "none"]
 
-_ALONG_FROM = 128  # Classes from which a contiguous row fills vectors better than many rows do.
+_ALONG_FROM = 256  # Classes from which a contiguous row fills vectors better than many rows do.
 _PACKED_FROM = 64  # Classes that repay combining each row's lanes at the end.
 _ALONG_BLOCK = 64  # Vectors. Two operands' blocks stay in the first-level cache.
 _CACHED = 2**17  # Elements of a group, which a second sweep should find in the second-level cache.
@@ -139,14 +139,14 @@ class Tiling:
             Header.TALLIES: self.tallies,
         }
 
-    def is_dense(self, operand: int, size: int) -> bool:
-        """Whether a block's elements lie as they would in a buffer."""
+    def lies_in_vectors(self, operand: int, size: int) -> bool:
+        """Whether whole vectors can be read where they are."""
         lane_stride = (self.element if self.along else self.run).strides[operand]
-        wanted = size, size * self.bundle
-        return (self.along or self.bundled) and (
-            lane_stride,
-            self.classes.strides[operand],
-        ) == wanted
+        class_stride = self.classes.strides[operand]
+        if self.along or self.bundled:
+            return (lane_stride, class_stride) == (size, size * self.bundle)
+        # Many lines with one place in the cache would be gone by a block's second reading.
+        return lane_stride == size and (class_stride % 1024 > 0 or self.classes.length <= 8)
 
     def prefetch(self, operand: int) -> tuple[int, int]:
         """How far ahead of a block to prefetch, and how far to move on with each vector."""

@@ -116,7 +116,12 @@ class _RowLowering(Lowering):
             self.label = rows.column(LABELS).to(rows.real)
         self._pairs = {
             (a, b): Pair(
-                rows, self.normalisers[b], self.normalisers[a], formula.one_temperature, False
+                rows,
+                self.normalisers[b],
+                self.normalisers[a],
+                formula.one_temperature,
+                lifted=False,
+                wide=True,
             )
             for a, b in ([arg.data for arg in s.args] for s in steps if s.op == "difference")
         }

@@ -2,9 +2,11 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 from .. import lang
-from .._codegen.formula import Derivative, Formula, Outcome, Rows, Step, Visit
+from .._codegen.formula import Derivative, Formula, Named, Outcome, Rows, Step, Visit
+from .._codegen.simd.control import Variable, when
 from .._codegen.simd.elementary import log_ratio
 from .._codegen.simd.lanes import Lanes, fma, maximum, where
 from ..lang import Distribution, Expr
@@ -33,13 +35,7 @@ class JS(Formula):
         """Against logits, raw numbers give terms whose logarithms cancel."""
         return (self.p == "raw") == (self.q == "raw")
 
-    def __call__(self, rows: Rows) -> Outcome:
-        masses = Mass(make_form(rows, "p", self.p)), Mass(make_form(rows, "q", self.q))
-        totals = rows.sweep(*masses)
-        sides = (mass.result(totals) for mass in masses)
-        pair = Pair(rows, next(sides), next(sides), self.one_temperature, lifted=True)
-        p, q, unscale = pair.p, pair.q, 1 / pair.scale
-
+    def _sum(self, rows: Rows, pair: Pair, only: Lanes) -> tuple[Lanes, Named]:
         def add_terms(at: Step) -> None:
             u, v, difference = pair.at(at)
             half = difference * 0.5
@@ -50,22 +46,38 @@ class JS(Formula):
             if _BY_Q in rows.derivatives:
                 at.add("pull", v, from_q.log)
 
-        sums = rows.sweep(Visit(reads(p.form, q.form), add_terms))
-        value, good = sums["twice"] * (0.5 * unscale), p.good & q.good
-        if "raw" not in (self.p, self.q):
-            # Rounded totals leave the two sums apart by `drift`, which adds drift²/8.
-            drift = sums["drift"] * unscale
-            value = maximum(0, fma(drift * drift, -0.125, value))
+        sums = rows.sweep(Visit(reads(pair.p.form, pair.q.form), add_terms), only=only)
+        value = sums["twice"] * (0.5 / pair.scale)
+        if "raw" in (self.p, self.q):
+            return value, sums
+        # Rounded totals leave the two sums apart by `drift`, which adds drift²/8.
+        drift = sums["drift"] * (1 / pair.scale)
+        return maximum(0, fma(drift * drift, -0.125, value)), sums
+
+    def __call__(self, rows: Rows) -> Outcome:
+        masses = Mass(make_form(rows, "p", self.p)), Mass(make_form(rows, "q", self.q))
+        totals = rows.sweep(*masses)
+        p, q = (mass.result(totals) for mass in masses)
+        pair_of = partial(Pair, rows, p, q, self.one_temperature, lifted=True)
+        pair, good = pair_of(wide=False), p.good & q.good
+        value, sums = self._sum(rows, pair, rows.active)
         if not rows.precise:
             good &= value < math.inf
-            if not pair.exact:
-                # JS moves half as far as KL. Its sums and remainders may spend 32 + 31 roundings.
-                good &= error_of_masses(value, 2) * 0.5 <= allowed_error(value, 63)
+        if not (rows.precise or pair.exact):
+            # JS moves half as far as KL. Its sums and remainders may spend 32 + 31 roundings.
+            sure = error_of_masses(value, 2) * 0.5 <= allowed_error(value, 63)
+            if (wider := pair_of(wide=True)).exact and not rows.derivatives:
+                better, again = Variable.of(value), rows.active & good & ~sure
+                with when(again.any(), likely=False):
+                    better.set(where(again, self._sum(rows, wider, again)[0], value))
+                value = better.get()
+            else:
+                good &= sure
 
         def grad(at: Step, scale: Lanes) -> Lanes:
             u, v, difference = pair.at(at)
             pull = log_ratio(v, fma(u, 0.5, v * 0.5), difference * -0.5).log * 0.5
-            total = sums["pull"] * (0.5 * unscale)
+            total = sums["pull"] * (0.5 / pair.scale)
             if isinstance(q.form, Logits):
                 return q.grad(at, lambda per: per.probability(q) * pull, total, scale)
             if isinstance(q.form, Raw):

@@ -5,8 +5,8 @@ With u and v the masses of p and q, x = log(v / u) and g = v - u - u·x, which i
     KL = G/U - (t - log(1 + t)),   t = (G + M) / U = V/U - 1
 
 where capitals are sums and M = Σ u·x. The two terms cancel only if V/U is far from 1 next to the
-spread of x. Each row's error is bounded, and a row that fails is swept again with v divided by V/U.
-The few that fail again go to the precise trace.
+spread of x. Each row's error is bounded, and a row that fails is swept again with v divided by V/U,
+and with v - u from float64 masses. The few that fail again go to the precise trace.
 """
 
 import math
@@ -22,10 +22,10 @@ from .._codegen.simd.lanes import (
     Lanes,
     Number,
     fma,
+    is_nan,
     limits,
     maximum,
     minimum,
-    unordered,
     where,
 )
 from ..lang.distributions.forms import MEASURE, Form, Lifted, Logits, Raw, boost, lift, reads
@@ -121,14 +121,14 @@ class _Terms(Reducer):
         q = self.distribution(self.q, sums[self.totals[1]], sums)
         good, impossible = p.good & q.good, self.reach.impossible(sums)
         if "nan" in sums:
-            good &= sums["nan"] > 0
+            good &= ~is_nan(sums["nan"])
         if isinstance(self.p, Raw):
             value = 0 - sums["M"] * (1 / self.scale)
             sure = abs(value) < math.inf
         else:
             value, sure = self._normalised(sums, p, q, good & ~impossible)
             # 1e-19 is a tenth of the least absolute error that is promised.
-            sure &= survives_underflow(self.p, value, self.reach.depth(sums, q), 1e-19)
+            sure &= survives_underflow(self.p, value, self.reach.depth(sums, p, q), 1e-19)
         return Divergence(
             where(impossible, math.inf, value), good & (sure | impossible), p, q, sums
         )
@@ -143,7 +143,7 @@ class _Terms(Reducer):
         again = rows.active & wanted & ~first.sure
         with when(again.any(), likely=False):
             again &= first.value < math.inf
-            if not self.exact_gap:  # No centre mends the masses' own errors.
+            if not self.exact_gap and rows.real != F32:  # No wider type mends the masses' errors.
                 again &= error_of_masses(first.value, 1) < allowed_error(first.value)
             peaks = {side.form.name: side.peak for side in (p, q)}
             terms = self.about(_Centre(peaks, first.quotient, first.log))
@@ -234,7 +234,8 @@ class LogitTerms(_Terms):
         if self._alone:
             # A masked w under a present z hides from V, but then the result is inf whatever V is.
             at.add("V", u, growth)
-            at.least("nan", where(unordered(z, w), x.like(0), 1))
+            # A NaN in z reaches U, but the cap hides one in w. Any other w adds 0 here.
+            at.add("nan", maximum(0, w - w_peak))
         self.reach.visit(at)
 
     def step(self, old: Named, new: Named, alpha: Lanes, beta: Lanes) -> Lanes:
@@ -253,7 +254,7 @@ class LogitTerms(_Terms):
 class RatioTerms(_Terms):
     """For any other pair, from the quotient of the masses."""
 
-    remainder_error, mass_error = 31, 0  # The remainder of log is within 1.85e-6.
+    remainder_error = 31  # The remainder of log is within 1.85e-6.
 
     def __init__(
         self, p: Form, q: Form, measured: bool, checks: bool, centre: _Centre | None = None
@@ -261,7 +262,10 @@ class RatioTerms(_Terms):
         """It `checks` for negative numbers, unless the sweep has masses that do."""
         super().__init__(p, q, centre)
         self._checks = checks
-        self.scale, self.exact_gap = 2.0 ** boost(p.rows.real), not (self.peaked or centre)
+        self.scale, self._wide = 2.0 ** boost(p.rows.real), bool(centre) and p.rows.real == F32
+        self.exact_gap = self._wide or not (self.peaked or centre)
+        # Beyond the series, where g is above u / 15, rounding u and v moves it by up to this.
+        self.mass_error = 8 if self._wide else 0
         if p.tracks_peak or q.tracks_peak:  # Two rows of probabilities are centred as they come.
             self.cancelling = ("U", "V", "M", "G")
         self._measured = measured
@@ -276,13 +280,17 @@ class RatioTerms(_Terms):
         x = at[form.name]
         if self._checks and not isinstance(form, Logits):
             at.least(f"{form.name} least", x)
+        if self._wide:
+            return form.wide_lifted(x, self.peak(form, at))
         return form.lifted(x, self.peak(form, at)) if self.peaked else Lifted(lift(x))
 
     def visit(self, at: Step) -> None:
         u, (v, shortfall) = self._lifted(self.p, at).mass, self._lifted(self.q, at)
         if self._factors:
-            u, v = u * self._factors[0], v * self._factors[1]
-        x, g = log_ratio(u, v)
+            u, v = u * self._factors[0].to(u.kind), v * self._factors[1].to(v.kind)
+        gap = (v - u).to(F32) if self._wide else None
+        u, v = (mass.to(self.p.rows.real) for mass in (u, v))
+        x, g = log_ratio(u, v, gap)
         if shortfall is not None:
             shortfall = where(self.p.present(at["p"]), shortfall, 0)
             x, g = x + shortfall, fma(-u, shortfall, g)

@@ -66,7 +66,7 @@ class Surprise(Reducer):
             value = maximum(0, p.normalised(value + self.weight(sums) * q.log_total))
         else:
             value = p.normalised(value)
-        depth = self._reach.depth(sums, q) if self._reach else value.like(0)
+        depth = self._reach.depth(sums, p, q) if self._reach else value.like(0)
         sure = (abs(value) < math.inf) & survives_underflow(p.form, value, depth, NEGLIGIBLE)
         if self._reach:
             impossible = self._reach.impossible(sums)

@@ -40,5 +40,9 @@ def has_masked_moves() -> bool:
     return _has("avx")
 
 
+def has_mask_registers() -> bool:
+    return _has("avx512f")
+
+
 def register_bytes() -> int:
     return 64 if _has("avx512f") else 32 if _has("avx") else 16

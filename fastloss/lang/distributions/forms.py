@@ -28,6 +28,7 @@ from ..._codegen.simd.lanes import (
     fma,
     limits,
     maximum,
+    minimum,
     where,
 )
 from ..._runtime.call import temperature_of
@@ -93,6 +94,10 @@ class Form:
     def mass(self, x: Lanes, peak: Lanes) -> Lanes:
         return x
 
+    def wide_mass(self, x: Lanes, peak: Lanes) -> Lanes:
+        """In float64, so that a difference of two float32 rows keeps its digits."""
+        return x.to(F64)
+
     def unit(self, peak: Lanes) -> Lanes:
         """The mass of the peak itself."""
         return peak.like(1)
@@ -119,6 +124,11 @@ class Form:
     def lifted(self, x: Lanes, peak: Lanes) -> Lifted:
         """The mass, with the peak at 2^boost, as a normal number with a small relative error."""
         return Lifted(lift(x, 1 / peak))
+
+    def wide_lifted(self, x: Lanes, peak: Lanes) -> Lifted:
+        """The same with the mass in float64."""
+        factor = 2.0 ** boost(x.kind) / peak.to(F64)
+        return Lifted(fma(self.wide_mass(x, peak), factor, float(limits(x.kind).tiny)))
 
 
 class Raw(Form):
@@ -175,6 +185,10 @@ class AnyWeights(Form):
         return log_quotient(x, peak)
 
 
+def _lifted_floor(kind: Kind) -> float:
+    return exp_floor(kind) + (2 - boost(kind)) * LN2
+
+
 class Logits(Form):
     absent = -math.inf
     needs_peak = True
@@ -208,10 +222,19 @@ class Logits(Form):
     def lifted(self, x: Lanes, peak: Lanes) -> Lifted:
         high, low = self.exponent(*exact_difference(x, peak))
         assert low is not None
-        power = boost(x.kind)
-        floor = exp_floor(x.kind) + (2 - power) * LN2
+        floor = _lifted_floor(x.kind)
         held = maximum(floor, high)
-        return Lifted(exp_unguarded(held, where(high > floor, low, 0), power), high - held)
+        mass = exp_unguarded(held, where(high > floor, low, 0), boost(x.kind))
+        return Lifted(mass, high - held)
+
+    def wide_mass(self, x: Lanes, peak: Lanes) -> Lanes:
+        return exp(self.log_mass(x.to(F64), peak.to(F64)))
+
+    def wide_lifted(self, x: Lanes, peak: Lanes) -> Lifted:
+        floor = _lifted_floor(x.kind)
+        held = maximum(floor, self.log_mass(x.to(F64), peak.to(F64)))
+        shortfall = minimum(self.log_mass(x, peak) - floor, 0)
+        return Lifted(exp_unguarded(held, None, boost(x.kind)), shortfall)
 
     def exponent(self, high: Lanes, low: Lanes | None = None) -> tuple[Lanes, Lanes | None]:
         """Divide by the temperature and keep the rounding errors, which exp would magnify."""

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 from ..._codegen.formula import Named, Reducer, Step, everywhere, peak_key
 from ..._codegen.simd.elementary import log, log1p
-from ..._codegen.simd.lanes import F32, Lanes, limits, where
+from ..._codegen.simd.lanes import F32, Lanes, fma, limits, where
 from .forms import AnyWeights, Form, Logits, Raw, divisor_lift, tolerance_of
+
+_SLOPE = 2.0**-10
 
 
 @dataclass
@@ -195,24 +197,40 @@ class Mass(Reducer):
 
 
 class Reach:
-    """The least value of q among the classes that p gives mass to."""
+    """How low q goes among the classes that p gives mass to.
+
+    Against logits z of p, the fast trace takes the least of w·_SLOPE - z over q's logits w. That
+    passes over a low w under a z that is about as low, as where both mask a class by a finite
+    number.
+    """
 
     def __init__(self, p: Form, q: Form) -> None:
         self._p, self._q, self._key = p, q, f"{q.name} least under {p.name}"
+        self._sloped = isinstance(p, Logits) and isinstance(q, Logits) and not p.rows.precise
 
     def visit(self, at: Step, counts: Lanes | None = None) -> None:
-        present = self._p.present(at[self._p.name])
-        at.least(self._key, at[self._q.name], present if counts is None else present & counts)
+        x, y = at[self._p.name], at[self._q.name]
+        if self._sloped:  # Where both are -inf this is NaN, which a minimum passes over.
+            at.least(self._key, fma(y, _SLOPE, -x), counts)
+        else:
+            present = self._p.present(x)
+            at.least(self._key, y, present if counts is None else present & counts)
 
     def impossible(self, sums: Named) -> Lanes:
         """Where p has mass and q has none."""
         return sums[self._key].equals(self._q.absent)
 
-    def depth(self, sums: Named, q: Normaliser) -> Lanes:
-        """A bound on -log q over p's classes."""
+    def depth(self, sums: Named, p: Normaliser, q: Normaliser) -> Lanes:
+        """A bound on -log q over p's classes, but for some whose terms are under 1e-400."""
         if not isinstance(self._q, Logits):
             return q.peak.like(1000)  # The least float64 is e^-745, and totals are under e^139.
-        return -self._q.log_mass(sums[self._key], q.peak)
+        least = sums[self._key]
+        if self._sloped:
+            assert isinstance(self._p, Logits)
+            # Of the classes within 1000 of p's peak. Below, w falls too slowly to outweigh e^z.
+            rounding = abs(p.peak) * 1e-6
+            least = (least + p.peak - rounding - self._p.times_temperature(1000)) * (1 / _SLOPE)
+        return -self._q.log_mass(least, q.peak)
 
 
 def survives_underflow(p: Form, value: Lanes, depth: Lanes, allowed: float) -> Lanes:

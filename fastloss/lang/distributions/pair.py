@@ -3,7 +3,7 @@
 from ..._codegen.formula import Rows, Step
 from ..._codegen.simd.elementary import exp, exp_and_expm1, exp_floor, log_ratio
 from ..._codegen.simd.exact import cancelling_fma, exact_difference
-from ..._codegen.simd.lanes import Lanes, fma, limits, maximum, where
+from ..._codegen.simd.lanes import F32, F64, Lanes, fma, limits, maximum, where
 from .forms import Logits, Raw, Weights, boost
 from .mass import Normaliser
 
@@ -18,16 +18,27 @@ class Pair:
     """Rounded totals leave the differences with a sum, the *drift*, that should be 0."""
 
     def __init__(
-        self, rows: Rows, p: Normaliser, q: Normaliser, one_temperature: bool, lifted: bool
+        self,
+        rows: Rows,
+        p: Normaliser,
+        q: Normaliser,
+        one_temperature: bool,
+        lifted: bool,
+        wide: bool,
     ) -> None:
-        """If `lifted`, all three are times `scale`, and each probability is a normal number."""
+        """If `lifted`, all three are times `scale`, and each probability is a normal number.
+
+        If `wide`, a difference that float32 cannot find exactly is taken in float64.
+        """
         self.p, self.q = p, q
         raw = [isinstance(side.form, Raw) for side in (p, q)]
         of_logits = all(isinstance(side.form, Logits) for side in (p, q))
         self._logits = of_logits and one_temperature and not rows.precise
         self._weights = all(isinstance(side.form, Weights) for side in (p, q))
+        exact = self._logits or self._weights or all(raw)
+        self._wide = wide and not exact and rows.real == F32
         # Otherwise a difference has the errors of its two probabilities.
-        self.exact = self._logits or self._weights or all(raw)
+        self.exact = exact or self._wide
         # Raw numbers in the precise trace may be near the top of the range, and must be added.
         scale = 0.25 if rows.precise and any(raw) else 2.0 ** boost(rows.real)
         self.scale, self._lifted = scale if lifted else 1.0, lifted
@@ -38,6 +49,8 @@ class Pair:
     def _scaled(self, side: Normaliser, at: Step) -> Lanes:
         form, x = side.form, at[side.form.name]
         tiny = float(limits(x.kind).tiny) * 4 * self._lifted
+        if self._wide:
+            return fma(form.wide_mass(x, side.peak), self.scale / side.total.to(F64), tiny)
         if isinstance(form, Logits) and not form.rows.precise:
             per_mass = self.scale / 2.0 ** boost(x.kind) / side.total
             return fma(form.lifted(x, side.peak).mass, per_mass, tiny)
@@ -53,7 +66,7 @@ class Pair:
         if self._weights:
             gap = cancelling_fma(fma(a, self.scale, 0), -(q.total / p.total), fma(b, self.scale, 0))
             return u, v, gap * (1 / q.total)
-        return u, v, v - u
+        return u.to(a.kind), v.to(a.kind), (v - u).to(a.kind)
 
     def _from_gap(self, z: Lanes, w: Lanes) -> tuple[Lanes, Lanes, Lanes]:
         """The smaller mass comes from the larger, since separate errors would be magnified."""
