@@ -120,6 +120,8 @@ class Spec:
     operands: tuple[Operand, ...]
     parameters: tuple[str, ...] = (FACTOR,)
     derivatives: tuple[Derivative, ...] = ()
+    # Take four cache lines a vector, for a walk whose next vector is far from the last.
+    broad: bool = False
 
     @property
     def real(self) -> Kind:
@@ -134,4 +136,6 @@ class Spec:
         """Lanes in a vector. It spans registers, whose chains hide each other's latency."""
         streams = sum(operand.per_class and not operand.written for operand in self.operands)
         registers = 4 if streams == 1 or self.formula.is_serial else 2
+        if self.broad:
+            registers = min(8, 256 // target.register_bytes())
         return max(8, registers * target.register_bytes() // size_of(self.real))

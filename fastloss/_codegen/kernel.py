@@ -68,7 +68,8 @@ def _trace(spec: Spec, precise: bool, arrays: Arrays) -> Lanes:
     }
     per_task, stop = args[Header.GROUPS_PER_TASK], args.posted(Workspace.STOP_TASK)
     batches = ceil_quotient(args.groups, per_task)
-    tasks = batches * where(args.posted(Workspace.MERGING) > 0, 1, args.segments)
+    merging = args.posted(Workspace.MERGING) > 0
+    tasks = batches * where(merging, 1, args.segments)
     status = Variable.of(constant(0, I64))
     with block() as end, repeat(lambda: constant(1, BOOL)):
         task = Atomic(args.workspace + Workspace.NEXT_TASK * 8).add(1)
@@ -76,9 +77,8 @@ def _trace(spec: Spec, precise: bool, arrays: Arrays) -> Lanes:
         # One segment of all rows comes before the next, since they may share cache lines.
         segment, batch = task // batches, task % batches
         work = _Task(args, refs, status, None if precise else end)
-        with block() as abandoned:
-            last = minimum((batch + 1) * per_task, args.groups)
-            work.run(batch * per_task, last, segment, abandoned)
+        work.run(batch * per_task, minimum((batch + 1) * per_task, args.groups), segment)
+        with when(merging | args[Header.SPLIT].equals(0)):
             work.report(args.workspace + (task * len(TALLY) + len(Workspace)) * 8)
     return where(stop.equals(ASK_RECORD_BYTES), args.record_bytes, status.get())
 
@@ -93,14 +93,14 @@ class _Task:
         self._tally = {key: Variable.of(constant(0, F64, self._width)).evict() for key in TALLY}
         self._first_invalid = Variable.of(constant(math.inf, F64))
 
-    def run(self, first: Lanes, stop: Lanes, segment: Lanes, abandoned: Exit) -> None:
+    def run(self, first: Lanes, stop: Lanes, segment: Lanes) -> None:
         args, group = self._args, Variable.of(first)
         per_run, size = args.groups_per_run, args[Header.GROUP]
         with repeat(lambda: group.get() < stop):
             run = group.get() // per_run
             number, *offsets = self._locate(run)
             last = minimum(stop, (run + 1) * per_run)
-            with loop(group.get(), last) as current:
+            with loop(group.get(), last) as current, block() as abandoned:
                 row = (current - run * per_run) * size
                 for ref, offset in zip(self._refs.values(), offsets, strict=True):
                     ref.first_row = ref.start + (offset + row * ref.row_stride)

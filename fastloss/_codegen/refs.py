@@ -92,7 +92,9 @@ class Tile:
         self._ref, self._block, self._lanes, args = ref, block, lanes, ref.args
         self._memory = ref.first_row + row * ref.row_stride + block.start * ref[Slot.CLASS_STRIDE]
         across = ~(args.along | args.bundled)
-        self._direct = (ref[Slot.DIRECT] > 0) & (~across | lanes.packed().equals(2**ref.width - 1))
+        # The idle lanes of a last group may read on into the next class, if there is one.
+        fits = lanes.packed().equals(2**ref.width - 1) | (block.start + block.count < args.classes)
+        self._direct = (ref[Slot.DIRECT] > 0) & (~across | fits)
         self._pitch = where(
             across & self._direct, ref[Slot.CLASS_STRIDE], args[Header.PITCH] * ref.held.size
         )

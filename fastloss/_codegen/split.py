@@ -1,7 +1,7 @@
 """Share a huge row among threads, whatever its formula.
 
 The formula is replayed in stages. At stage k, the sweeps before k are looked up, and sweep k sums
-one segment and ends the task. One more replay merges the segments, and runs on to the next sweep.
+one segment and leaves. One more replay merges the segments, and runs on to the next sweep.
 """
 
 from .abi import Header, Status, Workspace

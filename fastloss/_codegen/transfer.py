@@ -90,13 +90,17 @@ def _trace_transfer(
                     path(end, dense, partial(mover.interleaved, classes))
         each_step(mover.strided)
         done.set(steps)
-    with loop(done.get(), steps + where(tail.equals(0), 0, 1)) as step:
-        mask = where(step < steps, lanes, tail).unpacked(width)
+    # The whole steps, and then the tail.
+    with loop((done.get() >= steps).to(I64), where(tail.equals(0), 1, 2)) as turn:
+        mask = where(turn > 0, tail, lanes).unpacked(width)
+        stop = steps + turn
         with block() as end:
-            with when(lane_stride.equals(size)):
-                mover.masked(step, mask, None, padding)
-                end.leave()
-            mover.masked(step, mask, iota(I64, width) * lane_stride, padding)
+            for offsets in None, iota(I64, width) * lane_stride:
+                with when(lane_stride.equals(size) | (offsets is not None)):
+                    with loop(done.get(), stop) as step:
+                        mover.masked(step, mask, offsets, padding)
+                    end.leave()
+        done.set(steps)
     return constant(0, I64)
 
 

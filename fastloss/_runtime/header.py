@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -48,13 +49,17 @@ def walk(layout: Layout, derivatives: Sequence[Derivative], in_place: bool) -> W
     ordered = [*(strides[i] for i in order), numbering]
     effort = sum(x.per_class for x in operands) * call.formula.effort * size_of(spec.real) // 4
     pieces: Pieces = "none" if in_place else "merged"
-    tiling = Tiling(
+    tile = partial(
+        Tiling,
         [axis for run in runs for axis in merge_axes(shape, ordered, run)],
         merge_axes(shape, ordered, batch),
-        spec.width,
         effort,
         "rows" if call.class_axis is None and call.reduced is None else pieces,
+        call.class_axis is None,
     )
+    tiling = tile(spec.width)
+    if tiling.wants_broad_vectors() and (broad := replace(spec, broad=True)).width > spec.width:
+        spec, tiling = broad, tile(broad.width)
 
     given = list(zip(bindings.values(), places, strict=True))
     stored = [_read_as_stored(layout, tiling, binding, place) for binding, place in given]

@@ -16,14 +16,18 @@ type Pieces = Literal["rows", "merged", "none"]
 _ALONG_FROM = 256  # Classes from which a contiguous row fills vectors better than many rows do.
 _PACKED_FROM = 64  # Classes that repay combining each row's lanes at the end.
 _ALONG_BLOCK = 64  # Vectors. Two operands' blocks stay in the first-level cache.
+_ACROSS_BLOCK = 8192  # Elements.
 _CACHED = 2**17  # Elements of a group, which a second sweep should find in the second-level cache.
 _PREFETCH_BYTES = 8192  # What one core takes in about 400 ns, which outlasts a trip to memory.
 _ACROSS_AHEAD = 2048  # Classes up to which a whole group can be fetched ahead.
+_NEAR = 1024  # Bytes from one class to the next, up to which the CPU fetches ahead by itself.
+_TILE_ROWS = 256  # Of a task whose groups share cache lines: a kilobyte or more of each class.
+_FEW_CLASSES = 8  # Streams of memory that the CPU follows at any distance.
 _FEW_GROUPS = 64  # Too few to even out the threads, unless their rows are split.
 # Effort counts in float32 elements of entropy, of which a core takes 2 to 5 a nanosecond.
 _ROW_EFFORT = 16  # Of finishing a row.
 _THREAD_EFFORT = 2**15  # What repays calling a helper.
-_SPLIT_EFFORT = 2**18  # What repays merging a row's pieces.
+_SPLIT_EFFORT, _LEAST_PIECE = 2**18, 2**16  # Of a group and of each piece, to repay merging them.
 # The least task hides the cost of claiming it, and the most ends in milliseconds. 256 tasks even
 # out 16 threads to a sixteenth, and the tallies of 4,096 take 230 KB.
 _LEAST_TASK, _MOST_TASK, _WANTED_TASKS, _MOST_TASKS = 2**14, 2**23, 256, 4096
@@ -42,13 +46,20 @@ class Tiling:
     """The order of work for a class axis and a list of batch axes."""
 
     def __init__(
-        self, summed: list[Axis], batch: list[Axis], width: int, effort: int, pieces: Pieces
+        self,
+        summed: list[Axis],
+        batch: list[Axis],
+        effort: int,
+        pieces: Pieces,
+        pointwise: bool,
+        width: int,
     ) -> None:
         """Of two `summed` axes, the first is flattened into the second.
 
         `effort` is that of one element.
         """
         self.width, self.element, self.classes = width, summed[0], summed[-1]
+        self._reads_once = pointwise
         self._choose_walk(batch, flattened=len(summed) > 1)
         self.outer = [axis for axis in batch if axis is not self.run]
         if self.along:
@@ -56,21 +67,19 @@ class Tiling:
         elif self.bundled:
             self.block = _ALONG_BLOCK * min(width, 32) // width * (self.pitch // self.bundle)
         else:
-            self.block = BLOCK
+            self.block = min(BLOCK, _ACROSS_BLOCK // width)
         self._cut(effort, pieces)
 
     def _choose_walk(self, batch: list[Axis], flattened: bool) -> None:
         width, classes, first = self.width, self.classes, batch[0]
         length, rows_lead = _roughly(classes.length), first.pace < self.element.pace
-        packed = (
-            rows_lead and 1 < first.length <= width and length >= _PACKED_FROM and not flattened
-        )
-        # An operand in the other order would cost a cache line for each element of a row.
-        crossed = _roughly(first.length) >= width and any(
-            0 < abs(row) < abs(step)
-            for row, step in zip(first.strides[:-1], classes.strides, strict=False)
-        )
-        long_rows = length >= _ALONG_FROM and not (rows_lead or crossed)
+        packed = rows_lead and first.length <= width and length >= _PACKED_FROM and not flattened
+        paces = zip(first.strides[:-1], classes.strides[:-1], strict=True)
+        self._orders = {abs(row) < abs(step) for row, step in paces if row and step}
+        # An operand whose rows lie side by side would cost a cache line for each element of one.
+        crossed = True in self._orders and _roughly(first.length) >= width
+        self._shares_lines = rows_lead or crossed
+        long_rows = length >= _ALONG_FROM and not self._shares_lines
         self.run = first if packed or flattened or long_rows else best_axis(batch, width // 2)
         rows = _roughly(self.run.length)
         if flattened or packed:
@@ -103,20 +112,32 @@ class Tiling:
             self.group = max(1, min(self.width, _CACHED // elements, task // row_effort))
         self.groups = _ceil(rows, self.group) * self.runs
         group_effort = min(self.group, rows) * row_effort
-        count = min(group_effort // task, _MOST_TASKS // self.groups)
+        # Groups that share cache lines take turns on a piece that is small enough to stay cached.
+        together = 1
+        if self._shares_lines and not self.along and worth >= 2:
+            together = min(_ceil(rows, self.group), _TILE_ROWS // self.width)
+            task = min(task, _CACHED * effort)
+        count = min(together * group_effort // task, together * _MOST_TASKS // self.groups)
         if pieces == "merged":
             few = self.groups <= _FEW_GROUPS and group_effort >= _SPLIT_EFFORT
-            count = min(count, group_effort // (4 * _LEAST_TASK)) if few else 1
+            count = min(count, group_effort // _LEAST_PIECE) if few else 1
         self.segment = length
         if count > 1 and pieces != "none":
             self.segment = _ceil(_ceil(length, count), self.block) * self.block
         self.segments = _ceil(length, self.segment)
         self.split = pieces == "merged" and self.segments > 1
         self.share = max(task // group_effort, _ceil(self.groups, _MOST_TASKS))
-        self.share = 1 if self.segments > 1 else self.groups if worth < 2 else self.share
-        self.tasks = _ceil(self.groups, self.share) * self.segments
-        self.tallies = self.groups if self.split else self.tasks
+        self.share = together if self.segments > 1 else self.groups if worth < 2 else self.share
+        batches = _ceil(self.groups, self.share)
+        self.tasks = batches * self.segments
+        self.tallies = batches if self.split else self.tasks
         self.effort, self.useful_threads = total, min(worth, self.tasks)
+
+    def wants_broad_vectors(self) -> bool:
+        """They take more of each stretch of memory at once, but crowd the registers."""
+        across = not (self.along or self.bundled) and self._orders == {True}
+        large = self.useful_threads > 8 and self.classes.length > _FEW_CLASSES
+        return across and large and (self._reads_once or self.run.length < _TILE_ROWS // 2)
 
     @property
     def words(self) -> dict[Header, int]:
@@ -145,14 +166,18 @@ class Tiling:
         class_stride = self.classes.strides[operand]
         if self.along or self.bundled:
             return (lane_stride, class_stride) == (size, size * self.bundle)
-        # Many lines with one place in the cache would be gone by a block's second reading.
-        return lane_stride == size and (class_stride % 1024 > 0 or self.classes.length <= 8)
+        # Many lines that lie far apart arrive faster in a plain copy, and evict each other.
+        near = class_stride < _NEAR or self.classes.length <= _FEW_CLASSES
+        near |= self._reads_once and self._orders == {True}
+        return near and lane_stride == size and class_stride >= size * self.width
 
     def prefetch(self, operand: int) -> tuple[int, int]:
         """How far ahead of a block to prefetch, and how far to move on with each vector."""
         length, width = self.classes.length, self.width
         class_stride, row_stride = self.classes.strides[operand], self.run.strides[operand]
         step = class_stride * self.pitch // self.bundle
+        if not (self.along or (abs(class_stride) < _NEAR and abs(row_stride) < abs(class_stride))):
+            length = min(length, self.segment)
         if self.bundled or length > (self.block if self.along else _ACROSS_AHEAD):
             return self.block * class_stride * (1 + (self.along or self.bundled)), step
         if self.along:
