@@ -25,6 +25,7 @@ from .plan import PARAMETERS, NeedsOwnPlan
 from .results import Prepared
 
 _REMEMBERED = 1024
+_LOANS_AN_ENTRY = 7  # A call that repeats is soon remembered, and one that never does seldom.
 type _Kinds = tuple[tuple[int, type | str], ...]
 type _Constants = tuple[Array, Array]  # The arrays that follow the arguments.
 type _Known = tuple[Prepared, _Constants, _Kinds]
@@ -157,8 +158,10 @@ def _borrow(
     lender, (prepared, (_, own), kinds) = found
     if (parameters := lender.parameters(own, lengths, numbers)) is None:
         return None
-    _remember(_calls, key, known := (prepared, (_ones, parameters), kinds))
-    return known
+    lender.loans += 1
+    if lender.loans % _LOANS_AN_ENTRY == 0:
+        _remember(_calls, key, (prepared, (_ones, parameters), kinds))
+    return prepared, (_ones, parameters), ()
 
 
 def _recall(key: list[Any], values: tuple[Any, ...]) -> tuple[Prepared, _Constants] | None:

@@ -7,9 +7,13 @@ have. Calls that agree in that, and in their types and options, form a *family*.
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from .._inputs.arrays import Array
 from .._inputs.logits import Logits
 from .call import Call, Loss, Request, Settings, temperature_of
+
+_ndarray = np.ndarray
 
 
 def traits(
@@ -18,30 +22,32 @@ def traits(
     arrays: list[Any],
     values: tuple[Any, ...],
     request: Request,
-) -> tuple[tuple[Any, ...], list[float], list[Any]]:
-    """The family, all lengths, and the numbers: the keywords' values, then the temperatures."""
-    family = [loss, request, values[: loss.option_count], *map(type, values)]
-    lengths: list[float] = [0, 1]
-    numbers = [*values]
-    for given, array in zip(arguments, arrays):  # noqa: B905 (`strict` is a tenth of this.)
+) -> tuple[tuple[Any, ...], tuple[float, ...], tuple[Any, ...]]:
+    """The family; its lengths; and the keywords' values, then the temperatures."""
+    family: list[Any] = [loss, request, values[: loss.option_count]]
+    compared: tuple[float, ...] = 0, 1
+    for place, given in enumerate(arguments):
+        kind, array = type(given), arrays[place]
+        if kind is not _ndarray and isinstance(given, Logits):
+            values += (given.temperature,)
+            family.append(type(given.values))
         if array is None:
             family.append(None)
-            continue
-        if isinstance(given, Logits):
-            numbers.append(given.temperature)
-            family.append(Logits)
-            given = given.values
-        family += type(given), array.dtype, array.ndim, array.flags.c_contiguous or array.strides
-        lengths += array.shape
+        else:
+            compared += array.shape
+            family += kind, array.dtype, array.ndim, array.flags.c_contiguous or array.strides
     if (last := arrays[len(loss.positional) - 1]) is not None and (size := last.size):
         family.append(size.bit_length())
         if last.ndim > 1:
-            lengths.append(rows := size // (classes := last.shape[-1]))
+            compared += (rows := size // (classes := last.shape[-1]),)
             family += rows.bit_length(), classes.bit_length()
-    # It matters too which temperatures are equal, or 1.
-    compared = lengths + numbers[len(values) :]
-    family += map(compared.index, compared)
-    return tuple(family), lengths, numbers
+    lengths = compared
+    compared += values[len(loss.keywords) :]  # Temperatures too may be equal, or 1.
+    for value in values:
+        family.append(type(value))
+    for value in compared:
+        family.append(compared.index(value))
+    return tuple(family), lengths, values
 
 
 class Lender:
@@ -53,12 +59,13 @@ class Lender:
         arguments: Sequence[Any],
         call: Call,
         settings: Settings,
-        lengths: list[float],
-        numbers: list[Any],
+        lengths: Sequence[float],
+        numbers: Sequence[Any],
     ) -> None:
         tempered = zip(loss.arguments, arguments, strict=True)
         names = [*loss.keywords, *(temperature_of(n) for n, x in tempered if isinstance(x, Logits))]
         slots = {name: slot for slot, name in enumerate(call.parameters)}
+        self.loans = 0
         self._lengths = None if call.sizer else lengths
         self._numbers: list[Any] = [
             (place, number, slots.get(name), *settings.leeway.get(name, (number, number)))
@@ -66,7 +73,9 @@ class Lender:
             if place >= loss.option_count and number is not None
         ]
 
-    def parameters(self, own: Array, lengths: list[float], numbers: list[Any]) -> Array | None:
+    def parameters(
+        self, own: Array, lengths: Sequence[float], numbers: Sequence[Any]
+    ) -> Array | None:
         """The plan's `own` parameters, with these numbers; or None if it does not serve."""
         if self._lengths and self._lengths != lengths:
             return None
