@@ -15,6 +15,7 @@ from . import declared, table
 MEASURES, POINTWISE = (*table.MEASURES, "perplexity", "compare"), table.POINTWISE
 UFUNCS = "entr", "rel_entr", "xlogy"
 IGNORED, TEMPERATURE, SMOOTHING, STRENGTH = -100, 2.0, 0.1, 0.01
+MASKS = "masked", "finfo", "sparse"
 _DISTINCT = 2**21  # Random values to draw; larger inputs repeat them.
 
 
@@ -26,9 +27,13 @@ class Case:
     dtype: str = "float32"
     rows: int = 1
     classes: int = 1000
-    layout: str = "C"  # C, F, NCHW, sliced or shared (one reference for all rows)
-    data: str = "easy"  # easy, confident, near, masked, sparse or subnormal
-    # mean, sum, weights, smoothing, temperature, ignore, gradient, accumulate or summary
+    # C, F, mixed (only the second operand is in F order), NCHW, sliced (rows are left out),
+    # columns (one is left out) or shared (one reference for all rows)
+    layout: str = "C"
+    # easy, confident, near, masked, finfo (masked by the least finite number), sparse or subnormal
+    data: str = "easy"
+    # mean, sum, axis0, axis1, weights, row_weights, float64_weights, smoothing, temperature,
+    # ignore, gradient, accumulate or summary
     options: tuple[str, ...] = ()
 
     def __str__(self) -> str:
@@ -50,6 +55,15 @@ class Case:
         return 1 if self.layout == "NCHW" else -1
 
     @property
+    def reduced(self) -> int | None:
+        """The one axis that a pointwise loss reduces."""
+        return next((axis for axis in (0, 1) if f"axis{axis}" in self.options), None)
+
+    @property
+    def weighted(self) -> bool:
+        return any(option.endswith("weights") for option in self.options)
+
+    @property
     def reduction(self) -> str:
         return next((option for option in self.options if option in ("mean", "sum")), "none")
 
@@ -65,6 +79,10 @@ def _normal() -> np.ndarray:
     return np.random.default_rng(1).standard_normal((2, _DISTINCT))
 
 
+def _dtype(case: Case) -> np.dtype:
+    return np.dtype(getattr(ml_dtypes, case.dtype, case.dtype))
+
+
 def _logits(case: Case, rng: np.random.Generator, shape: tuple[int, int]) -> list[np.ndarray]:
     """A reference and a model. Easy ones are unrelated; the others are as a trained pair is."""
     first, noise = _normal()[:, : shape[0] * shape[1]].reshape(2, *shape)
@@ -75,9 +93,10 @@ def _logits(case: Case, rng: np.random.Generator, shape: tuple[int, int]) -> lis
         first = np.maximum(first - first.max(-1, keepdims=True), -95)
     if case.data == "confident":
         first[np.arange(shape[0]), rng.integers(shape[1], size=shape[0])] += 25
-    if case.data in ("masked", "sparse"):
-        kept = min(50, (shape[1] + 1) // 2) if case.data == "masked" else -(-shape[1] // 10)
-        first[first < np.partition(first, -max(2, kept), -1)[:, [-max(2, kept)]]] = -np.inf
+    if case.data in MASKS:
+        kept = -(-shape[1] // 10) if case.data == "sparse" else min(50, (shape[1] + 1) // 2)
+        mask = ml_dtypes.finfo(_dtype(case)).min if case.data == "finfo" else -np.inf
+        first[first < np.partition(first, -max(2, kept), -1)[:, [-max(2, kept)]]] = mask
     return [first, first + noise * (1e-3 if case.data == "near" else 0.5)]
 
 
@@ -102,10 +121,12 @@ def _grid(case: Case) -> np.ndarray:
     return np.linspace(0, 1, case.classes)
 
 
-def _arrange(case: Case, array: np.ndarray) -> np.ndarray:
+def _arrange(case: Case, array: np.ndarray, second: bool) -> np.ndarray:
     """Lay out an array whose first axis holds the rows."""
-    if case.layout == "F":
+    if case.layout == "F" or (case.layout == "mixed" and second):
         return np.asfortranarray(array)
+    if case.layout == "columns" and array.ndim == 2:
+        return np.concatenate([array, array[:, :1]], 1)[:, :-1]
     if case.layout not in ("NCHW", "sliced"):
         return array
     batches = array.reshape(4 if case.rows % 4 == 0 else 1, -1, *array.shape[1:])
@@ -115,8 +136,7 @@ def _arrange(case: Case, array: np.ndarray) -> np.ndarray:
 
 
 def make_inputs(case: Case) -> Inputs:
-    rng = np.random.default_rng(0)
-    dtype = np.dtype(getattr(ml_dtypes, case.dtype, case.dtype))
+    rng, dtype = np.random.default_rng(0), _dtype(case)
     distinct = min(case.rows, max(1, _DISTINCT // case.classes)), min(case.classes, _DISTINCT)
     pair = _logits(case, rng, distinct)
     if case.classes > _DISTINCT:
@@ -131,13 +151,17 @@ def make_inputs(case: Case) -> Inputs:
         if case.layout == "shared" and number == 0:
             arrays.append(drawn[:1].copy())
         else:
-            arrays.append(_arrange(case, drawn[np.arange(case.rows) % len(drawn)]))
-    if "weights" not in case.options:
+            whole = drawn[np.arange(case.rows) % len(drawn)]
+            arrays.append(_arrange(case, whole, number == 1))
+    if not case.weighted:
         return Inputs(arrays)
     shape = list(arrays[-1].shape)
     if case.function in MEASURES:
         del shape[case.axis]
-    return Inputs(arrays, rng.uniform(0.5, 2, shape).astype(np.promote_types(dtype, np.float32)))
+    elif "row_weights" in case.options:
+        shape[-1] = 1
+    least = np.float64 if "float64_weights" in case.options else np.float32
+    return Inputs(arrays, rng.uniform(0.5, 2, shape).astype(np.promote_types(dtype, least)))
 
 
 def ours(case: Case, inputs: Inputs) -> Callable[[], Any]:
@@ -155,6 +179,7 @@ def ours(case: Case, inputs: Inputs) -> Callable[[], Any]:
         "l2": (STRENGTH, case.function in ("penalty", "structural_risk")),
     }
     options = {name: value for name, (value, used) in candidates.items() if used}
+    options |= {} if case.reduced is None else {"axis": case.reduced}
     options |= table.TABLE[case.function].parameters if case.function in table.TABLE else {}
     weights = {} if inputs.weights is None else {"sample_weight": inputs.weights}
     function = declared.LOSSES.get(case.function) or getattr(fl, case.function)

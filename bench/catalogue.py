@@ -7,7 +7,7 @@ from .table import ROWS, Row
 
 P, Z, LABELS, VALUES = "probabilities", "logits", "labels", "values"
 LARGE, MEDIUM = 2**25, 10**5
-HARD = "confident", "near", "masked", "sparse", "subnormal"
+HARD = "confident", "near", "masked", "finfo", "sparse", "subnormal"
 GRADIENT = "mean", "gradient"
 # Each public function, in the forms that it is most used in.
 FUNCTIONS = [
@@ -47,9 +47,10 @@ def _usual_cases(row: Row) -> list[Case]:
 
 
 _LISTED = {case.function for case in FUNCTIONS}
+FUNCTIONS += [Case(name, (P, Z)) for name in ("kl_divergence", "js_divergence")]
 FUNCTIONS += [case for row in ROWS if row.name not in _LISTED for case in _usual_cases(row)]
 CORE = FUNCTIONS[:7]
-ENTROPY, LOSS, KL = FUNCTIONS[0], FUNCTIONS[2], FUNCTIONS[6]
+ENTROPY, LOSS, KL, COMPARE = FUNCTIONS[0], FUNCTIONS[2], FUNCTIONS[6], FUNCTIONS[10]
 
 
 def sized(case: Case, values: int, classes: int = 1000, **changes: object) -> Case:
@@ -76,6 +77,34 @@ def pipeline(values: int) -> list[Case]:
     ]
 
 
+def awkward(values: int) -> list[Case]:
+    """Ordinary inputs that a plain loop over long rows would be slow on."""
+    l2, mean = Case("l2_loss", (VALUES, VALUES)), ("mean",)
+    binary = Case("binary_cross_entropy", ("bits", "chances"))
+    tall = [(ENTROPY, 2), (ENTROPY, 5), (ENTROPY, 16), (KL, 3), (KL, 21)]
+    return [
+        *(sized(l2, values, n, options=(*mean, "row_weights")) for n in (3, 20, 100)),
+        *(sized(l2, values, n, layout="columns", options=mean) for n in (3, 70)),
+        *(sized(l2, values, n, options=(*mean, f"axis{a}")) for a in (0, 1) for n in (3, 40)),
+        sized(l2, values, options=(*mean, "axis0")),
+        sized(l2, values, 3, layout="columns"),
+        *(sized(case, values, values // rows, layout="F") for case, rows in tall),
+        sized(ENTROPY, values, 3, layout="columns"),
+        *(sized(l2, values, n, layout="mixed", options=mean) for n in (5, 3000)),
+        sized(KL, values, 3000, layout="mixed"),
+        *(sized(case, values, n, layout="NCHW") for case in (ENTROPY, LOSS) for n in (2, 4, 8)),
+        *(sized(case, values, n) for case in (ENTROPY, LOSS, KL) for n in (64, 192)),
+        *(sized(case, values, 32000, data="finfo") for case in (KL, COMPARE, FUNCTIONS[8])),
+        *(
+            sized(Case(name, (P, Z)), values, 32000, data="near")
+            for name in ("kl_divergence", "js_divergence")
+        ),
+        *(sized(case, values, options=(*mean, "accumulate")) for case in (l2, binary)),
+        *(sized(case, values, options=(*mean, "float64_weights")) for case in (l2, binary)),
+        sized(FUNCTIONS[5], values, layout="shared"),
+    ]
+
+
 def every_path(values: int) -> list[Case]:
     return every_function(values) + pipeline(values)
 
@@ -93,6 +122,7 @@ def _core() -> list[Case]:
 SUITES = {
     "core": _core(),
     "pipeline": pipeline(LARGE),
+    "awkward": awkward(LARGE),
     "family": [sized(case, LARGE) for case in FUNCTIONS[len(CORE) :]],
     "user": [
         *(

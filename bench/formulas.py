@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from .cases import IGNORED, MEASURES, SMOOTHING, STRENGTH, TEMPERATURE, Case
+from .cases import IGNORED, MASKS, MEASURES, SMOOTHING, STRENGTH, TEMPERATURE, Case
 from .declared import FORMULAS
 from .table import TABLE
 
@@ -22,7 +22,7 @@ class Formulas:
     def __init__(self, case: Case, xp: Any) -> None:
         self.case, self.xp, self.axis = case, xp, case.axis
         narrow = case.dtype == "float16" and "probabilities" in case.forms
-        self.has_zeros = narrow or case.data in ("masked", "sparse", "subnormal")
+        self.has_zeros = narrow or case.data in (*MASKS, "subnormal")
 
     def widen(self, x: Any) -> Any:
         return x.astype("float32")
@@ -149,14 +149,21 @@ class Formulas:
         if "ignore" in self.case.options:
             counted = arrays[0] != IGNORED
             return (counted if weights is None else counted * weights).sum()
+        case = self.case
+        if weights is None and case.reduced is not None:
+            return arrays[0].shape[case.reduced]
         if weights is None:
-            return self.case.rows if self.case.function in MEASURES else self.case.size
-        return weights.sum()
+            return case.rows if case.function in MEASURES else case.size
+        repeats = "row_weights" in case.options and case.reduced != 0
+        return self.total(weights) * case.classes if repeats else self.total(weights)
+
+    def total(self, values: Any) -> Any:
+        return values.sum() if self.case.reduced is None else values.sum(self.case.reduced)
 
     def function(self) -> Callable[..., Any]:
         """Takes the weights, or None, and then the arrays."""
         case, formula = self.case, getattr(self, self.case.function, self.from_table)
-        plain = not {"temperature", "weights", "mean", "sum"} & set(case.options)
+        plain = not ({"temperature", "mean", "sum"} & set(case.options) or case.weighted)
         if plain and "16" not in case.dtype and case.function != "perplexity":
             return lambda _, *arrays: formula(*arrays)
 
@@ -166,7 +173,7 @@ class Formulas:
             if case.function == "perplexity":
                 return self.xp.exp(values.sum() / self.divisor(weights, arrays))
             if case.reduction == "mean":
-                return values.sum() / self.divisor(weights, arrays)
-            return values.sum() if case.reduction == "sum" else values
+                return self.total(values) / self.divisor(weights, arrays)
+            return self.total(values) if case.reduction == "sum" else values
 
         return whole

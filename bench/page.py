@@ -8,6 +8,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from .cases import UFUNCS, Case
+from .cliffs import Cliff
 from .race import LIMIT, OURS, Race
 
 _DOCS = Path(__file__).parent.parent / "docs"
@@ -41,7 +42,8 @@ ours, and a gain in bold misses its target. † marks a peer whose result was vi
 class Figures:
     machine: str
     races: dict[str, list[Race]]
-    hardness: dict[Case, float]
+    cliffs: dict[Case, list[Cliff]]
+    changing: dict[str, float]
     avx2: dict[Case, dict[str, float]]
     memory: dict[Case, dict[str, int]]
     errors: dict[Case, dict[str, float]]
@@ -91,6 +93,28 @@ def _speed(title: str, text: str, races: list[Race], unit: str, met: Callable[[R
     return f"## {title}\n\n{text}\n{score}\n\n{_table(header, rows)}"
 
 
+def _awkward(figures: Figures) -> str:
+    rows = [
+        [
+            _name(race.case),
+            _shape(race.case),
+            _number(race.seconds[OURS] * 1e3),
+            "".join(
+                _bold(f"{c.height:.2f} ({c.allowed:g})", c.height > c.allowed)
+                for c in figures.cliffs[race.case][:1]
+            ),
+            _bold(f"{race.speedup:.2f}", race.speedup < 1),
+        ]
+        for race in figures.races["awkward"]
+    ]
+    text = (
+        "A case's *neighbour* is the same work in C order, on easy data, or without the option.\n"
+        "The target for the gain, here over torch.compile and JAX, is 1."
+    )
+    header = ["Case", "Input", "Time in ms", "Over its neighbour (at most)", "Gain"]
+    return f"## Awkward inputs\n\n{text}\n\n{_table(header, rows)}"
+
+
 def _speeds(figures: Figures) -> list[str]:
     races, large = figures.races, "The target is a gain of 2, or a time within 1.25 of the limit."
     avx2 = [Race(case, seconds, []) for case, seconds in figures.avx2.items()]
@@ -109,6 +133,7 @@ def _speeds(figures: Figures) -> list[str]:
         _speed("The other functions", large, races["family"], "ms", on_target),
         _speed("Users' own losses", large, races["user"], "ms", on_target),
         _speed("Hard data", "The target is a gain of 1.5.", races["hard"], "ms", at_least(1.5)),
+        _awkward(figures),
         _speed("100,000 values", "The target is a gain of 1.", races["medium"], "µs", at_least(1)),
         _speed(
             "One row of 10 values",
@@ -119,10 +144,10 @@ def _speeds(figures: Figures) -> list[str]:
         ),
         _speed(
             "Compiled for AVX2 alone",
-            f"NumPy keeps all the CPU's features. {large}",
+            "The peers are held to it too. The target is a gain of 1.",
             avx2,
             "ms",
-            on_target,
+            at_least(1),
         ),
     ]
 
@@ -133,9 +158,11 @@ def _ratios(figures: Figures) -> str:
     slowest = {
         s: max(t for (_, state), t in figures.startup.items() if state == s) for s in trivial
     }
+    hard = [c.height for race in figures.races["hard"] for c in figures.cliffs[race.case]]
     at_most = [
-        ("Hard data over easy data, at worst", max(figures.hardness.values()), 1.5),
-        ("`compare` over `kl_divergence`, on 50,257 logits a row", figures.compare_over_kl, 1.5),
+        ("Hard data over easy data, at worst", max(hard), 1.5),
+        *((f"{name}, over a repeated call", x, 2) for name, x in figures.changing.items()),
+        ("`compare` over `kl_divergence`, on 50,257 logits a row", figures.compare_over_kl, 1.4),
         ("The time of ten times the rows, over ten", figures.growth / 10, 1.25),
         *(
             (

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -78,7 +78,6 @@ def race(case: Case, peers: Sequence[str], inputs: Inputs | None = None) -> Race
         return Race(case, best_times(calls), wrong)
 
 
-def hard_over_easy(case: Case) -> float:
-    cases = {"hard": case, "easy": replace(case, data="easy")}
-    seconds = best_times({name: ours(c, make_inputs(c)) for name, c in cases.items()}, 8)
-    return seconds["hard"] / seconds["easy"]
+def ratio(first: Callable[[], Any], second: Callable[[], Any], rounds: int = 8) -> float:
+    seconds = best_times({"first": first, "second": second}, rounds)
+    return seconds["first"] / seconds["second"]

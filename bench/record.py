@@ -1,4 +1,4 @@
-"""Measure everything on docs/performance.md, and write that page. This takes about 20 minutes."""
+"""Measure everything on docs/performance.md, and write that page. This takes about half an hour."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import fastloss as fl
@@ -13,26 +14,26 @@ import fastloss as fl
 from . import catalogue, page
 from .cases import Case, make_inputs, ours
 from .catalogue import CORE, KL, LARGE, LOSS, SUITES, sized
+from .changing import changing_over_repeated
+from .cliffs import cliffs
 from .errors import worst_errors
 from .machine import describe
 from .memory import resident_memory
 from .peers import PEERS
-from .race import OURS, best_times, contender, hard_over_easy, race
+from .race import OURS, contender, race, ratio
 from .startup import startup_times
-from .targets import TARGETS
+from .targets import PEERS_ON_AVX2, TARGETS
 
 _VOCABULARY = 50257
-_AVX2_CASES = catalogue.every_function(LARGE)
-_NAMES = [OURS, *PEERS]
+_AVX2_CASES = [sized(case, LARGE, _VOCABULARY) for case in catalogue.FUNCTIONS[:9]]
+_NAMES, _COMPILED = [OURS, *PEERS], ["torch.compile", "jax"]
 
 
 def _call(case: Case) -> Callable[[], Any]:
     return ours(case, make_inputs(case))
 
 
-def _ratio(first: Callable[[], Any], second: Callable[[], Any]) -> float:
-    seconds = best_times({"first": first, "second": second}, rounds=15)
-    return seconds["first"] / seconds["second"]
+_ratio = partial(ratio, rounds=15)
 
 
 def _on_threads(count: int, call: Callable[[], Any]) -> Callable[[], Any]:
@@ -61,7 +62,7 @@ def _memory(case: Case) -> dict[str, int]:
 def _with_avx2() -> dict[Case, dict[str, float]]:
     command, environment = (
         [sys.executable, "-m", __spec__.name, "avx2"],
-        os.environ | TARGETS["avx2"],
+        os.environ | TARGETS["avx2"] | PEERS_ON_AVX2,
     )
     output = subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout
     return dict(zip(_AVX2_CASES, json.loads(output), strict=True))
@@ -81,7 +82,8 @@ def measure() -> page.Figures:
         scaling=_scaling(),
         growth=_ratio(_call(replace(loss, rows=10 * loss.rows)), _call(loss)),
         compare_over_kl=_ratio(_call(comparison), _call(kl)),
-        hardness={case: hard_over_easy(case) for case in SUITES["hard"]},
+        cliffs={case: cliffs(case) for case in SUITES["hard"] + SUITES["awkward"]},
+        changing=changing_over_repeated(),
         avx2=_with_avx2(),
         memory={
             case: _memory(case)
@@ -92,12 +94,15 @@ def measure() -> page.Figures:
             for c in hard
             if c.data != "near" or c.function == "kl_divergence"
         },
-        races={name: [race(case, list(PEERS)) for case in cases] for name, cases in SUITES.items()},
+        races={
+            name: [race(case, _COMPILED if name == "awkward" else list(PEERS)) for case in cases]
+            for name, cases in SUITES.items()
+        },
     )
 
 
 if __name__ == "__main__":
     if sys.argv[1:] == ["avx2"]:
-        print(json.dumps([race(case, ["numpy"]).seconds for case in _AVX2_CASES]))
+        print(json.dumps([race(case, _COMPILED).seconds for case in _AVX2_CASES]))
     else:
         page.write(measure())

@@ -1,6 +1,7 @@
 """Race randomly drawn cases, and list them from the worst ratio to the best."""
 
 import argparse
+import itertools
 import math
 import random
 import statistics
@@ -8,8 +9,10 @@ import sys
 from dataclasses import replace
 
 from . import catalogue, peers
-from .cases import MEASURES, POINTWISE, Case
-from .race import LIMIT, OURS, Race, hard_over_easy, race
+from .cases import MASKS, MEASURES, POINTWISE, Case
+from .changing import changing_over_repeated
+from .cliffs import Cliff, cliffs
+from .race import LIMIT, OURS, Race, race
 
 _LARGE = 10**7
 
@@ -21,23 +24,34 @@ def _log_uniform(rng: random.Random, low: float, high: float) -> int:
 def _options(rng: random.Random, case: Case) -> tuple[str, ...]:
     if case.options and case.options != ("mean",):  # A gradient or an Accumulator.
         return case.options
-    reduces = case.function in (*MEASURES, *POINTWISE) and case.function != "compare"
+    pointwise = case.function in POINTWISE
+    reduces = (pointwise or case.function in MEASURES) and case.function != "compare"
+    ending: tuple[str, ...] = ()
+    if reduces and case.function != "perplexity" and rng.random() < 0.6:
+        along = [("mean", "axis0"), ("sum", "axis1")] * (pointwise and case.layout != "sliced")
+        ending = rng.choice([("mean",), ("sum",), ("mean", "accumulate"), *along])
     offered = {
-        rng.choice(["mean", "sum"]): reduces and case.function != "perplexity",
-        "weights": reduces,
+        rng.choice(["weights", "float64_weights", *["row_weights"] * pointwise]): reduces,
         "temperature": "logits" in case.forms,
-        "smoothing": case.function == "cross_entropy" and case.data not in ("masked", "sparse"),
+        "smoothing": case.function == "cross_entropy" and case.data not in MASKS,
         "ignore": case.forms[0] == "labels",
     }
-    return tuple(name for name, applies in offered.items() if applies and rng.random() < 0.3)
+    return *ending, *(name for name, applies in offered.items() if applies and rng.random() < 0.3)
+
+
+def _classes(rng: random.Random, case: Case, values: int) -> int:
+    """Few columns and few rows are as likely as the shapes between."""
+    if case.function not in (*MEASURES, *POINTWISE):
+        return min(values, 1001)
+    short = _log_uniform(rng, 2, 100)
+    return max(2, min(values, rng.choice([short, _log_uniform(rng, 100, 2e5), values // short])))
 
 
 def draw(rng: random.Random, case: Case, least: float, most: float) -> Case:
     """Give a case a random size, type, layout, data and options."""
     values = _log_uniform(rng, least, min(most, 3e8 / len(case.forms)))
     dtype = rng.choice(["float32"] * 3 + ["float64"] * 2 + ["float16", "bfloat16"])
-    measure = case.function in MEASURES
-    classes = max(2, min(values, _log_uniform(rng, 2, 2e5))) if measure else min(values, 1001)
+    measure, classes = case.function in MEASURES, _classes(rng, case, values)
     if case.function == "continuous_kl":
         classes, dtype = max(2, classes), rng.choice(["float32", "float64"])
     elif "16" in dtype and not (measure or case.function in POINTWISE):
@@ -47,33 +61,33 @@ def draw(rng: random.Random, case: Case, least: float, most: float) -> Case:
     case = catalogue.sized(case, values, classes, dtype=dtype)
     if measure and rng.random() < 0.4:
         case = replace(case, data=rng.choice(catalogue.HARD))
-    if rng.random() < 0.35 and case.function != "continuous_kl":
-        shares = measure and len(case.forms) == 2 and case.forms[0] != "labels"
-        layouts = ["F", "sliced", *["NCHW"] * measure, *["shared"] * shares]
-        case = replace(case, layout=rng.choice(layouts))
+    if rng.random() < 0.5 and case.function != "continuous_kl":
+        pair = len(case.forms) >= 2 and case.forms[0] != "labels"
+        layouts = ["F", "sliced", "columns", *["NCHW"] * measure, *["mixed"] * pair]
+        case = replace(case, layout=rng.choice(layouts + ["shared"] * (measure and pair)))
     return replace(case, options=_options(rng, case))
 
 
-def _line(result: Race, hardness: float | None) -> str:
+def _line(result: Race, found: list[Cliff]) -> str:
     times = f"{result.seconds[OURS] * 1e3:10.4f} {result.seconds[LIMIT] * 1e3:9.4f}"
-    extra = f"  hard/easy {hardness:.2f}" if hardness else ""
+    extra = "".join(f"  {cliff}" for cliff in found)
     extra += f"  wrong: {', '.join(result.wrong)}" * bool(result.wrong)
     return f"{result.speedup:7.2f} {result.fastest_peer:<13} {times}  {result.case}{extra}"
 
 
-def _verdicts(results: dict[Case, Race], hardness: dict[Case, float]) -> None:
+def _verdicts(results: dict[Case, Race], found: dict[Case, list[Cliff]]) -> None:
     large = [r for case, r in results.items() if case.size >= _LARGE and case.data == "easy"]
-    hard = [results[case] for case in hardness]
+    hard = [r for case, r in results.items() if case.size >= _LARGE and case.data != "easy"]
     checks = {
         "large, 2 times the fastest peer or within 1.25 of the limit": [r.on_target for r in large],
-        "hard, within 1.5 times easy data": [ratio <= 1.5 for ratio in hardness.values()],
-        "hard and large, 1.5 times the fastest peer": [
-            r.speedup >= 1.5 for r in hard if r.case.size >= _LARGE
-        ],
+        "hard and large, 1.5 times the fastest peer": [r.speedup >= 1.5 for r in hard],
         "10,000 values or more, no slower than any peer": [
             r.speedup >= 1 for case, r in results.items() if case.size >= 10**4
         ],
     }
+    for cliff in itertools.chain(*found.values()):
+        passed = checks.setdefault(f"{cliff.cause}, near enough to the tidy neighbour", [])
+        passed.append(cliff.height <= cliff.allowed)
     print()
     for name, passed in checks.items():
         print(f"{sum(passed)} of {len(passed)}: {name}")
@@ -90,17 +104,18 @@ def main() -> None:
     add("--values", type=float, nargs=2, default=(1, 1e8), metavar=("LEAST", "MOST"))
     add("--peers", nargs="+", choices=peers.PEERS, default=peers.installed())
     given = parser.parse_args()
-    rng, results, hardness = random.Random(given.seed), {}, {}
+    rng, results, found = random.Random(given.seed), {}, {}
     for number in range(given.cases):
         case = draw(rng, catalogue.FUNCTIONS[number % len(catalogue.FUNCTIONS)], *given.values)
         results[case] = race(case, given.peers)
-        if case.data != "easy":
-            hardness[case] = hard_over_easy(case)
-        print(_line(results[case], hardness.get(case)), file=sys.stderr, flush=True)
+        found[case] = cliffs(case)
+        print(_line(results[case], found[case]), file=sys.stderr, flush=True)
     print(f"seed {given.seed}\nspeedup over          ours (ms)     limit  case")
     for result in sorted(results.values(), key=lambda r: r.speedup):
-        print(_line(result, hardness.get(result.case)))
-    _verdicts(results, hardness)
+        print(_line(result, found[result.case]))
+    _verdicts(results, found)
+    for name, ratio in changing_over_repeated().items():
+        print(f"{ratio:.2f} times a repeated call (target 2): {name}")
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ class Row(NamedTuple):
     numpy: Callable[..., Any]
     # The value, from mpmath or such a module, and the sum of a row's terms.
     finish: Callable[[Any, Any], Any] = lambda xp, total: total
-    parameters: Mapping[str, float] = frozendict()
+    parameters: Mapping[str, float] = {}  # torch.compile cannot trace a frozendict.
     atol: tuple[float, float] = 1e-30, 1e-30  # As documented, for float32 and float64.
 
     @property

@@ -13,7 +13,6 @@ from .simd import target
 from .simd.lanes import F32, F64, Kind, size_of
 from .simd.storage import Storage
 
-BLOCK = 256  # The most vectors that are staged, and measured against one peak, at a time.
 # Operands and a parameter that belong to no loss. No declaration can have these names.
 SAMPLE_WEIGHT, DIVISOR = "sample_weight", "mean's divisor"
 VALUE, WEIGHT = "row's value", "row's weight"
@@ -126,6 +125,11 @@ class Spec:
     @property
     def real(self) -> Kind:
         return F32 if self.single else F64
+
+    @property
+    def block(self) -> int:
+        """The most vectors that are staged on the stack, and measured against one peak, at once."""
+        return min(256, 2**15 // (self.width * size_of(self.real)))
 
     def held(self, operand: Operand) -> Storage:
         """The type of the operand's buffer."""

@@ -3,7 +3,7 @@
 import math
 
 from . import bundles
-from .abi import BLOCK, Header, Operand, Slot
+from .abi import Header, Operand, Slot
 from .args import KernelArgs
 from .simd import target
 from .simd.control import block, when
@@ -20,7 +20,8 @@ class Ref:
         self.width, self.held = args.spec.width, args.spec.held(operand)
         self.kind: Kind = self.held.kind
         self.vector_bytes = self.width * self.held.size
-        self.buffer = Address.on_stack(self.vector_bytes * (BLOCK + 1 if operand.per_class else 2))
+        vectors = args.spec.block if operand.per_class else 1
+        self.buffer = Address.on_stack(self.vector_bytes * (vectors + 1))  # One for padding.
 
     def __getitem__(self, word: Slot) -> Lanes:
         return self.args.slot(self._number, word)

@@ -19,7 +19,7 @@ from .call import Binding
 from .layout import Layout
 from .tiling import Pieces, Tiling
 
-_GIL_EFFORT = 2**20  # Below this, taking the GIL back may cost more than the whole call.
+_WITHOUT_GIL_FROM = 2**18  # For fewer elements, taking it back may cost more than the call.
 # Every kernel has these, so that their use needs no new compilation.
 _OPTIONAL = {
     name: Binding("", (), False, written=name != abi.SAMPLE_WEIGHT)
@@ -57,9 +57,9 @@ def walk(layout: Layout, derivatives: Sequence[Derivative], in_place: bool) -> W
         "rows" if call.class_axis is None and call.reduced is None else pieces,
         call.class_axis is None,
     )
-    tiling = tile(spec.width)
+    tiling = tile(spec)
     if tiling.wants_broad_vectors() and (broad := replace(spec, broad=True)).width > spec.width:
-        spec, tiling = broad, tile(broad.width)
+        spec, tiling = broad, tile(broad)
 
     given = list(zip(bindings.values(), places, strict=True))
     stored = [_read_as_stored(layout, tiling, binding, place) for binding, place in given]
@@ -70,7 +70,7 @@ def walk(layout: Layout, derivatives: Sequence[Derivative], in_place: bool) -> W
     found = tiling.words | {
         Header.SIZED_BY: 3 + arguments.index(call.sizer) if call.sizer else 0,
         Header.BATCH_AXES: 0 if call.class_axis is None else call.class_axis,
-        Header.RELEASES_GIL: tiling.effort >= _GIL_EFFORT,
+        Header.RELEASES_GIL: math.prod(shape) >= _WITHOUT_GIL_FROM,
     }
     words = [found[word] for word in Header]
     for operand, (binding, place) in zip(spec.operands, given, strict=True):

@@ -7,7 +7,7 @@ from operator import itemgetter
 import numpy as np
 
 from .._codegen import abi
-from .._codegen.abi import TALLY, Status, Workspace
+from .._codegen.abi import TALLY, Header, Status, Workspace
 from .._codegen.formula import Derivative
 from .._codegen.kernel import Kernel, kernel
 from .._inputs.arrays import Array
@@ -42,7 +42,7 @@ class Plan:
             return
         self._spec, self._tiling, self._header, arguments = walk(layout, derivatives, in_place)
         self._summed = layout.class_axes()
-        self._shared = self._tiling.tasks > 1
+        self._shared = self._tiling.tasks > 1 or bool(self._header[Header.RELEASES_GIL])
         self._size += self._shared * self._tiling.tallies * _TALLY
         sources = (names.index(argument) if argument else -2 for argument in arguments)
         self._arguments = itemgetter(-2, names.index(PARAMETERS), -1, *sources)

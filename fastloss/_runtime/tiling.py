@@ -7,7 +7,7 @@ only by their number of bits, so that an elastic plan walks a shape just as that
 import math
 from typing import Literal
 
-from .._codegen.abi import BLOCK, Header
+from .._codegen.abi import Header, Spec
 from .axes import Axis, best_axis
 
 # What the pieces of a long row are: rows of their own, parts of one result, or not allowed.
@@ -16,7 +16,6 @@ type Pieces = Literal["rows", "merged", "none"]
 _ALONG_FROM = 256  # Classes from which a contiguous row fills vectors better than many rows do.
 _PACKED_FROM = 64  # Classes that repay combining each row's lanes at the end.
 _ALONG_BLOCK = 64  # Vectors. Two operands' blocks stay in the first-level cache.
-_ACROSS_BLOCK = 8192  # Elements.
 _CACHED = 2**17  # Elements of a group, which a second sweep should find in the second-level cache.
 _PREFETCH_BYTES = 8192  # What one core takes in about 400 ns, which outlasts a trip to memory.
 _ACROSS_AHEAD = 2048  # Classes up to which a whole group can be fetched ahead.
@@ -52,13 +51,14 @@ class Tiling:
         effort: int,
         pieces: Pieces,
         pointwise: bool,
-        width: int,
+        spec: Spec,
     ) -> None:
         """Of two `summed` axes, the first is flattened into the second.
 
         `effort` is that of one element.
         """
-        self.width, self.element, self.classes = width, summed[0], summed[-1]
+        self.width = width = spec.width
+        self.element, self.classes = summed[0], summed[-1]
         self._reads_once = pointwise
         self._choose_walk(batch, flattened=len(summed) > 1)
         self.outer = [axis for axis in batch if axis is not self.run]
@@ -67,7 +67,7 @@ class Tiling:
         elif self.bundled:
             self.block = _ALONG_BLOCK * min(width, 32) // width * (self.pitch // self.bundle)
         else:
-            self.block = min(BLOCK, _ACROSS_BLOCK // width)
+            self.block = spec.block
         self._cut(effort, pieces)
 
     def _choose_walk(self, batch: list[Axis], flattened: bool) -> None:
