@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fastloss as fl
+from fastloss._runtime import cpus
 
 from . import processes, rows
 
@@ -20,7 +21,7 @@ WORK = """
 
 
 @pytest.mark.parametrize(
-    "shape", [(200_000, 7), (1900, 1111), (1, 2_100_001), (3, 700_000)], ids=str
+    "shape", [(200_000, 7), (90, 1111), (1900, 1111), (1, 2_100_001), (3, 700_000)], ids=str
 )
 def test_the_same_bits_at_any_thread_count(shape, dtype, rng, set_threads):
     z, w = rng.standard_normal((2, *shape)).astype(dtype) * 3
@@ -32,6 +33,7 @@ def test_the_same_bits_at_any_thread_count(shape, dtype, rng, set_threads):
             fl.kl_divergence(fl.Logits(z), fl.Logits(w), reduction="mean"),
             fl.js_divergence(p, fl.Logits(w)),
             fl.l2_loss(z, w, reduction="sum"),
+            fl.l2_loss(z, w, reduction="sum", axis=0),
             *fl.value_and_grad(fl.cross_entropy, labels, fl.Logits(w), reduction="mean"),
         ]
 
@@ -53,6 +55,56 @@ def test_default_thread_count(settings, expected):
     names = "FASTLOSS_NUM_THREADS", "NUMBA_NUM_THREADS", "OMP_NUM_THREADS"
     code = "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); print(fl.get_num_threads())"
     assert processes.run(code, **dict(zip(names, settings, strict=True))) == str(expected)
+
+
+V1, V2 = "4:cpu,cpuacct:/pod/box\n3:memory:/other\n0::/\n", "0::/pod/box\n"
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "expected"),
+    [
+        (None, {}, 64),
+        (V2, {"pod/box/cpu.max": "max 100000"}, 64),
+        (V2, {"pod/box/cpu.max": "250000 100000"}, 3),
+        (V2, {"pod/box/cpu.max": "800000 100000", "pod/cpu.max": "20000 100000"}, 1),
+        (V2, {"cpu.max": "400000 100000", "other/cpu.max": "100000 100000"}, 4),
+        ("0::/\n", {"cpu.max": "9000000 100000"}, 64),
+        (V1, {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+        (V1, {"cpu/cpu.cfs_quota_us": "100000", "cpu/cpu.cfs_period_us": "50000"}, 2),
+        (V1, {"cpu/pod/cpu.cfs_quota_us": "500000", "cpu/pod/cpu.cfs_period_us": "100000"}, 5),
+    ],
+)
+def test_a_quota_lowers_the_count_of_cpus(groups, files, expected, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "process_cpu_count", lambda: 64)
+    tree = {f"sys/fs/cgroup/{name}": f"{text}\n" for name, text in files.items()}
+    for name, text in (tree | ({"proc/self/cgroup": groups} if groups else {})).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert cpus.usable(tmp_path) == expected
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.quick
+def test_helpers_sleep_between_calls_and_wake_for_the_next():
+    code = """
+    from pathlib import Path
+
+    def sleeps():
+        # How often each helper has gone to sleep, once all are asleep.
+        helpers = [t.native_id for t in threading.enumerate() if t.name == "fastloss"]
+        for _ in range(300):
+            time.sleep(0.1)
+            texts = [Path(f"/proc/self/task/{n}/status").read_text() for n in helpers]
+            if all("(sleeping)" in text for text in texts):
+                return [int(text.split("voluntary_ctxt_switches:")[1].split()[0]) for text in texts]
+
+    work(4)
+    before, later = sleeps(), sleeps()
+    for _ in range(20):
+        work(4)
+    print(len(before), before == later, all(a > b for a, b in zip(sleeps(), later)))
+    """
+    assert processes.run(WORK + code, FASTLOSS_NUM_THREADS=5) == "4 True True"
 
 
 @pytest.mark.quick
@@ -157,11 +209,13 @@ def test_a_torch_data_loader():
     torch.set_num_threads(3)
     work(2)
     loader = torch.utils.data.DataLoader(
-        [4, 8, 16], None, num_workers=2, collate_fn=work, multiprocessing_context="fork", timeout=60
+        [4, 8], None, num_workers=2, multiprocessing_context="fork", timeout=60,
+        collate_fn=lambda classes: (work(classes), fl.get_num_threads()),
     )
-    print(list(loader), torch.get_num_threads())
+    print(list(loader), torch.get_num_threads(), fl.get_num_threads())
     """
-    assert processes.run(WORK + code) == "[2.0, 3.0, 4.0] 3"
+    settings = {"FASTLOSS_NUM_THREADS": None, "NUMBA_NUM_THREADS": None, "OMP_NUM_THREADS": 4}
+    assert processes.run(WORK + code, **settings) == "[(2.0, 1), (3.0, 1)] 3 4"
 
 
 @pytest.mark.parametrize("before", ["pass", "work(2)"])

@@ -72,7 +72,7 @@ GUARDED = """
 
     calls = 0
     for dtype, rows, classes, order, at_end, step in itertools.product(
-        ["f2", "f4", "f8"], [1, 3, 64, 67], [2, 3, 5, 8, 13, 33, 193, 2051], "CF", [0, 1], [1, -1]
+        ["f2", "f4", "f8"], [1, 3, 7, 64, 67], [2, 3, 5, 8, 13, 33, 193, 2051], "CF", [0, 1], [1, -1]
     ):
         how = (rows, classes), dtype, order, at_end
         z, out = (place(memory, *how)[::step, ::step] for memory in (first, second))
@@ -80,6 +80,8 @@ GUARDED = """
         fl.value_and_grad(fl.cross_entropy, labels, fl.Logits(z), sample_weight=labels, out=out)
         fl.kl_divergence(fl.Logits(z), fl.Logits(out))
         fl.l2_loss(z, z, out=out)
+        fl.l2_loss(z[:, 1:], place(second, (rows, classes - 1), dtype, "C", at_end))
+        fl.l2_loss(z.T[:, 1:], z.T[:, :-1], reduction="sum", axis=(0, 1)[:at_end + 1])
         fl.entropy(z, normalize=True, out=place(third, (rows,), dtype, order, at_end))
         calls += 1
     print(calls, flush=True)
@@ -92,5 +94,5 @@ GUARDED = """
 def test_nothing_is_touched_beyond_an_array():
     process = processes.start("-c", processes.script(GUARDED))
     output, errors = process.communicate()
-    assert output == "768\n", errors
+    assert output == "960\n", errors
     assert process.returncode < 0, "the guard page did not stop a read of it"

@@ -1,0 +1,129 @@
+"""Every walk through memory gives what plain NumPy gives in float64."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special
+
+import fastloss as fl
+from fastloss import Logits as L
+
+from . import oracle, rows
+
+# Around each chunk of a flattened run, and each vector width.
+SHORT = [2, 3, 4, 5, 7, 8, 9, 16, 17, 31, 33, 64, 70]
+
+
+def sliced(array):
+    """With a gap after each row, which holds NaN."""
+    wider = np.full((*array.shape[:-1], array.shape[-1] + 1), np.nan, array.dtype)
+    wider[..., :-1] = array
+    return wider[..., :-1]
+
+
+LAYOUTS = {
+    "C": np.array,
+    "F": np.asfortranarray,
+    "sliced": sliced,
+    "backwards": lambda a: a[::-1, ::-1].copy()[::-1, ::-1],
+    "upside down": lambda a: sliced(a[::-1])[::-1],
+    "every other": lambda a: a.repeat(2, 1)[:, ::2],
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.quick
+def test_few_columns_with_any_weights_and_axis(layout, rng):
+    for columns in *SHORT, 1023:
+        length = int(rng.integers(20_000, 90_000)) // columns + 1
+        t, y = rng.standard_normal((2, length, columns), np.float32)
+        losses, given = (t.astype(float) - y) ** 2, (t, LAYOUTS[layout](y))
+        for shape in (length, 1), (1, columns), (length, columns):
+            w = rng.random(shape, np.float32)
+            assert_allclose(fl.l2_loss(*given, sample_weight=w), losses * w, 1e-6)
+            for axis in None, 0, 1:
+                found = fl.l2_loss(*given, sample_weight=w, reduction="mean", axis=axis)
+                assert_allclose(found, np.average(losses, axis, w + 0 * losses), 2e-6)
+        out = LAYOUTS[layout](np.zeros_like(y))
+        assert_allclose(fl.l2_loss(*given, out=out), losses, 1e-6)
+        assert_allclose(fl.l2_loss(*given, reduction="mean"), losses.mean(), 1e-6)
+        assert layout != "sliced" or np.isnan(out.base[:, -1]).all()
+
+
+@pytest.mark.parametrize("shape", [(3, 700_001), (5000, 70), (2100, 300), (300, 2100)], ids=str)
+def test_tiles_of_a_large_array(shape, rng):
+    t, y = rng.standard_normal((2, *shape), np.float32)
+    losses = (t.astype(float) - y) ** 2
+    assert_allclose(fl.l2_loss(t, np.asfortranarray(y)), losses, 1e-6)
+    for axis in 0, 1:
+        assert_allclose(fl.l2_loss(t, y, reduction="sum", axis=axis), losses.sum(axis), 2e-6)
+    expected = special.entr(special.softmax(t.astype(float), 0)).sum(0)
+    assert_allclose(fl.entropy(L(t), axis=0), expected, 1e-5)
+
+
+@pytest.mark.parametrize(("name", "forms"), rows.MIXES, ids=rows.MIX_IDS)
+def test_a_few_tall_distributions(name, forms, dtype, rng):
+    for count, classes in (2, 64), (3, 2999), (5, 90_001), (7, 683), (11, 700):
+        kinds = rng.choice(list(rows.KINDS), count)
+        given = rows.arguments(forms, rows.hard_logits(rng, classes, 4, kinds), dtype)
+        exact = oracle.measures(name, *given)
+        for arrange in np.ascontiguousarray, sliced:
+            tall = [rows.mapped(lambda a, arrange=arrange: arrange(a.T), x) for x in given]
+            oracle.assert_accurate(oracle.function(name)(*tall, axis=0), exact, name)
+
+
+@pytest.mark.parametrize("count", [2, 3, 5, 9, 20, 40])
+@pytest.mark.quick
+def test_tall_rows_keep_their_own_labels_weights_and_faults(count, rng):
+    z, w = rng.standard_normal((777, count), np.float32), rng.random(count)
+    z[:, -1] += 1e30  # Only the precise trace can take this row.
+    labels = rng.integers(777, size=count)
+    labels[0], options = -100, {"axis": 0, "ignore_index": -100, "sample_weight": w}
+    logs, hot = special.log_softmax(z.astype(float), 0), np.arange(777)[:, None] == labels
+    w_used = w * (labels >= 0)
+    value, slopes = fl.value_and_grad(fl.cross_entropy, labels, L(z), reduction="mean", **options)
+    assert_allclose(value, -(logs * hot * w).sum() / w_used.sum(), 1e-6)
+    assert_allclose(slopes, (np.exp(logs) - hot) * w_used / w_used.sum(), 1e-5)
+
+    other = z + rng.standard_normal(z.shape, np.float32) * 0.3
+    report = fl.compare(L(z), L(other), axis=0)
+    assert_array_equal(report.same_top, z.argmax(0) == other.argmax(0))
+    z[500, 1] = np.nan
+    assert_array_equal(np.isnan(fl.entropy(L(z), axis=0, errors="nan")), np.arange(count) == 1)
+    with pytest.raises(ValueError, match=r"q\[500, 1\] is nan"):
+        fl.cross_entropy(labels, L(z), **options)
+
+
+@pytest.mark.parametrize("half", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.quick
+def test_long_rows_of_half_floats(half, rng):
+    kinds = ["unrelated", "far from zero", "both masked", "rising", "confident", "near 0.05"]
+    pair = rows.hard_logits(rng, 5003, 6, kinds).astype(half)
+    pair[:, 0] = -abs(pair[:, 0])
+    pair[:, 0, 17], pair[:, 3, :4000] = -0.0, ml_dtypes.finfo(half).min
+    p, q = map(L, pair)
+    oracle.assert_accurate(fl.entropy(p), oracle.measures("entropy", p), "entropy")
+    exact = oracle.measures("kl_divergence", p, q)
+    oracle.assert_accurate(fl.kl_divergence(p, q), exact, "kl_divergence")
+    for bad in np.nan, -np.nan, np.inf:
+        pair[1, 2, 4321] = bad
+        with pytest.raises(ValueError, match=r"q\[2, 4321\]"):
+            fl.kl_divergence(p, q)
+
+
+def test_float64_weights_that_float32_cannot_hold(rng):
+    y = rng.uniform(1e5, 1e6, 50_000).astype(np.float32)
+    for odd in 1e-42, 1e-300, 1e200:
+        w = rng.random(len(y))
+        w[::1000] = odd
+        expected = y.astype(float) ** 2 * w
+        assert_allclose(fl.l2_loss(0, y, sample_weight=w, reduction="sum"), expected.sum(), 1e-6)
+        if odd < 1:
+            assert_allclose(fl.l2_loss(0, y, sample_weight=w), expected, 1e-6, 1e-37)
+    w[7] = -1e-300
+    with pytest.raises(ValueError, match=r"sample_weight\[7\]"):
+        fl.l2_loss(0, y, sample_weight=w)
+    w[7], y[7] = 1e-300, np.nan
+    with pytest.raises(ValueError, match=r"prediction\[7\]"):
+        fl.l2_loss(0, y, sample_weight=w)
