@@ -72,7 +72,8 @@ GUARDED = """
 
     calls = 0
     for dtype, rows, classes, order, at_end, step in itertools.product(
-        ["f2", "f4", "f8"], [1, 3, 7, 64, 67], [2, 3, 5, 8, 13, 33, 193, 2051], "CF", [0, 1], [1, -1]
+        ["f2", "f4", "f8"], [1, 3, 7, 64, 67], [2, 3, 5, 8, 13, 33, 257, 2051],
+        "CF", [0, 1], [1, -1],
     ):
         how = (rows, classes), dtype, order, at_end
         z, out = (place(memory, *how)[::step, ::step] for memory in (first, second))

@@ -29,6 +29,9 @@ class Term(Protocol):
     @property
     def is_serial(self) -> bool: ...
 
+    @property
+    def effort(self) -> float: ...
+
     def fits(self, rows: Rows) -> Lanes:
         """Whether float32 holds the numbers that it makes of its parameters."""
 
@@ -41,6 +44,10 @@ class Elements(Formula):
     rewrites = True
     term: Term
     moments: bool = False
+
+    @property
+    def effort(self) -> float:  # type: ignore[override]
+        return self.term.effort
 
     @property
     def is_serial(self) -> bool:

@@ -140,7 +140,7 @@ class Formula:
     """Its fields select the code, so its repr names a kernel."""
 
     # The rough time for one element of one operand, next to that of entropy.
-    effort: ClassVar[int] = 1
+    effort: ClassVar[float] = 1
     # Whether its derivatives may overflow float32 on the way, and then be written a second time.
     rewrites: ClassVar[bool] = False
 

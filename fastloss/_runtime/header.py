@@ -47,7 +47,8 @@ def walk(layout: Layout, derivatives: Sequence[Derivative], in_place: bool) -> W
     batch = [axis for axis in call.axes if not any(axis in run for run in runs)]
     numbering = [math.prod(shape[b] for b in batch if b > a) * (a in batch) for a in call.axes]
     ordered = [*(strides[i] for i in order), numbering]
-    effort = sum(x.per_class for x in operands) * call.formula.effort * size_of(spec.real) // 4
+    streams = sum(operand.per_class for operand in operands)
+    effort = math.ceil(streams * call.formula.effort * size_of(spec.real) / 4)
     pieces: Pieces = "none" if in_place else "merged"
     tile = partial(
         Tiling,

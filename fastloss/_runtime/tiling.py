@@ -27,9 +27,11 @@ _FEW_GROUPS = 64  # Too few to even out the threads, unless their rows are split
 _ROW_EFFORT = 16  # Of finishing a row.
 _THREAD_EFFORT = 2**15  # What repays calling a helper.
 _SPLIT_EFFORT, _LEAST_PIECE = 2**18, 2**16  # Of a group and of each piece, to repay merging them.
-# The least task hides the cost of claiming it, and the most ends in milliseconds. 256 tasks even
-# out 16 threads to a sixteenth, and the tallies of 4,096 take 230 KB.
-_LEAST_TASK, _MOST_TASK, _WANTED_TASKS, _MOST_TASKS = 2**14, 2**23, 256, 4096
+# The least task hides the cost of claiming it, an ample one that of starting cold, and the most
+# ends in milliseconds.
+_LEAST_TASK, _AMPLE_TASK, _MOST_TASK = 2**14, 2**18, 2**23
+# Enough to feed 16 threads; to even them out; and as many as have 230 KB of tallies.
+_FEW_TASKS, _WANTED_TASKS, _MOST_TASKS = 32, 256, 4096
 
 
 def _ceil(a: int, b: int) -> int:
@@ -105,7 +107,8 @@ class Tiling:
         total = row_effort * rows * self.runs
         # On average, each of the two lengths is three quarters of its bound.
         worth = total // (2 * _THREAD_EFFORT if rows > 1 else 3 * _THREAD_EFFORT // 2)
-        task = total if worth < 2 else min(max(_LEAST_TASK, total // _WANTED_TASKS), _MOST_TASK)
+        task = max(_LEAST_TASK, min(total // _FEW_TASKS, _AMPLE_TASK), total // _WANTED_TASKS)
+        task = total if worth < 2 else min(task, _MOST_TASK)
 
         self.group = self.width
         if self.along:

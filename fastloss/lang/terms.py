@@ -11,7 +11,7 @@ from .domains import Domain
 from .graph import OPS, Expr, Graph, postorder
 from .lowering import Lowering
 
-_LONG_CHAINS = "exp", "expm1", "pow", "sigmoid", "softplus", "tanh"
+_LONG_CHAINS = "exp", "expm1", "log1p", "pow", "sigmoid", "softplus", "tanh"
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,11 @@ class GraphTerm:
     def overflows(self) -> bool:
         small = all(domain.low >= -1 and domain.high <= 1 for _, domain in self.domains)
         return not small or any(OPS[op].grows for op, *_ in self.graph.steps)
+
+    @property
+    def effort(self) -> float:
+        """A short formula goes at the speed of the cache."""
+        return 0.5 if len(self.graph.steps) < 8 else 1
 
     @property
     def is_serial(self) -> bool:

@@ -40,12 +40,13 @@ def _odds(context: Any, step: Expr, size: Lanes, inverse: Lanes) -> Lanes:
 
 # `lang.exp` would magnify the rounding of the quotient, and guard against an overflow in vain.
 define("odds", _odds, lambda t, y, x, inverse: -(t * inverse * y), in_context=True, bounds=(0, 1))
+# Unlike abs(), this has a slope at 0, where the loss is smooth.
+define("size", abs, lambda t, y, z: lang.where(z > 0, t, -t))
 
 
 def _from_logits(target: Expr, z: Expr) -> Expr:
     inverse = lang.where(fact(_TEMPERATURE), 1 / node("parameter", data=_TEMPERATURE), 1)
-    # Unlike abs(), this has a slope at 0, where the loss is smooth.
-    size = lang.where(z > 0, z, -z)
+    size = node("size", z)
     against = lang.where(z > 0, 1 - target, target)  # The share that the logit argues against.
     return lang.times(against, size) * inverse + lang.log1p(node("odds", size, inverse))
 
