@@ -13,6 +13,7 @@ from .simd import target
 from .simd.lanes import F32, F64, Kind, size_of
 from .simd.storage import Storage
 
+FIRST_OPERAND = 3  # Among a kernel's arrays.
 # Operands and a parameter that belong to no loss. No declaration can have these names.
 SAMPLE_WEIGHT, DIVISOR = "sample_weight", "mean's divisor"
 VALUE, WEIGHT = "row's value", "row's weight"
@@ -125,6 +126,12 @@ class Spec:
     @property
     def real(self) -> Kind:
         return F32 if self.single else F64
+
+    @property
+    def effort(self) -> float:
+        """The rough time for one element, next to that of entropy in float32."""
+        streams = sum(operand.per_class for operand in self.operands)
+        return streams * self.formula.effort * size_of(self.real) / 4
 
     @property
     def block(self) -> int:

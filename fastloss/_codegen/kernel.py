@@ -13,7 +13,7 @@ from typing import Any
 import numba
 from numba.core.registry import CPUDispatcher
 
-from .abi import ASK_RECORD_BYTES, TALLY, Header, Spec, Status, Workspace
+from .abi import ASK_RECORD_BYTES, FIRST_OPERAND, TALLY, Header, Spec, Status, Workspace
 from .args import KernelArgs, ceil_quotient
 from .cache import calling, compiled
 from .group import evaluate
@@ -63,7 +63,7 @@ def kernel(spec: Spec, precise: bool) -> Kernel:
 def _trace(spec: Spec, precise: bool, arrays: Arrays) -> Lanes:
     args = KernelArgs(spec, arrays)
     refs = {
-        operand.name: Ref(args, number, operand, arrays.data(3 + number))
+        operand.name: Ref(args, number, operand, arrays.data(FIRST_OPERAND + number))
         for number, operand in enumerate(spec.operands)
     }
     per_task, stop = args[Header.GROUPS_PER_TASK], args.posted(Workspace.STOP_TASK)

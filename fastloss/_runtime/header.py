@@ -11,13 +11,13 @@ import numpy as np
 from .._codegen import abi, flatten, transfer
 from .._codegen.abi import Header, Operand, Slot, Spec
 from .._codegen.formula import Derivative
-from .._codegen.simd.lanes import size_of
 from .._codegen.simd.storage import Storage
 from .._inputs.arrays import Array, storage_of
 from .axes import extent, merge_axes
-from .call import Binding
+from .call import Binding, Call
 from .layout import Layout
-from .tiling import Pieces, Tiling
+from .tasks import Pieces, Tasks
+from .tiling import Tiling, ceil
 
 _WITHOUT_GIL_FROM = 2**18  # For fewer elements, taking it back may cost more than the call.
 # Every kernel has these, so that their use needs no new compilation.
@@ -27,18 +27,20 @@ _OPTIONAL = {
 }
 
 
-class Walk(NamedTuple):
+class Setup(NamedTuple):
     spec: Spec
-    tiling: Tiling
+    tasks: Tasks
     header: Array
     arguments: list[str]  # That each operand comes from. It is empty for one that is not given.
 
 
-def walk(layout: Layout, derivatives: Sequence[Derivative], in_place: bool) -> Walk:
+def set_up(layout: Layout, derivatives: Sequence[Derivative], in_place: bool) -> Setup:
     call, shape, runs = layout.call, layout.call.shape, layout.summed_runs()
     bindings = dict(sorted((_OPTIONAL | call.bindings).items()))
-    operands = tuple(Operand(name, b.per_class, b.written) for name, b in bindings.items())
-    spec = Spec(call.formula, call.single, operands, tuple(call.parameters), tuple(derivatives))
+    operands = [Operand(name, b.per_class, b.written) for name, b in bindings.items()]
+    spec = Spec(
+        call.formula, call.single, tuple(operands), tuple(call.parameters), tuple(derivatives)
+    )
 
     # The operands with the most distinct elements decide the order of the walk.
     strides = [layout.strides(b) if b.argument else (0,) * len(shape) for b in bindings.values()]
@@ -47,41 +49,59 @@ def walk(layout: Layout, derivatives: Sequence[Derivative], in_place: bool) -> W
     batch = [axis for axis in call.axes if not any(axis in run for run in runs)]
     numbering = [math.prod(shape[b] for b in batch if b > a) * (a in batch) for a in call.axes]
     ordered = [*(strides[i] for i in order), numbering]
-    streams = sum(operand.per_class for operand in operands)
-    effort = math.ceil(streams * call.formula.effort * size_of(spec.real) / 4)
-    pieces: Pieces = "none" if in_place else "merged"
-    tile = partial(
-        Tiling,
-        [axis for run in runs for axis in merge_axes(shape, ordered, run)],
-        merge_axes(shape, ordered, batch),
-        effort,
-        "rows" if call.class_axis is None and call.reduced is None else pieces,
-        call.class_axis is None,
-    )
+    summed = [axis for run in runs for axis in merge_axes(shape, ordered, run)]
+    tile = partial(Tiling, summed, merge_axes(shape, ordered, batch), call.class_axis is None)
     tiling = tile(spec)
     if tiling.wants_broad_vectors() and (broad := replace(spec, broad=True)).width > spec.width:
         spec, tiling = broad, tile(broad)
+    pieces: Pieces = "none" if in_place else "merged"
+    if call.class_axis is None and call.reduced is None:
+        pieces = "rows"
+    tasks = Tasks(tiling, math.ceil(spec.effort), pieces)
 
     given = list(zip(bindings.values(), places, strict=True))
-    stored = [_read_as_stored(layout, tiling, binding, place) for binding, place in given]
-    spec = replace(
-        spec, operands=tuple(x._replace(stored=s) for x, s in zip(operands, stored, strict=True))
-    )
+    for number, (binding, place) in enumerate(given):
+        stored = _read_as_stored(layout, tiling, binding, place)
+        operands[number] = operands[number]._replace(stored=stored)
+    spec = replace(spec, operands=tuple(operands))
     arguments = [binding.argument for binding in bindings.values()]
-    found = tiling.words | {
-        Header.SIZED_BY: 3 + arguments.index(call.sizer) if call.sizer else 0,
-        Header.BATCH_AXES: 0 if call.class_axis is None else call.class_axis,
-        Header.RELEASES_GIL: math.prod(shape) >= _WITHOUT_GIL_FROM,
-    }
-    words = [found[word] for word in Header]
-    for operand, (binding, place) in zip(spec.operands, given, strict=True):
-        slot = _slot(layout, spec, tiling, operand, binding, place) if binding.argument else {}
-        if call.sizer and operand.per_class and slot:
-            slot[Slot.ROW_STRIDE] //= tiling.classes.length
-        words += [slot.get(word, 0) for word in Slot]
+    words = _first_words(call, tiling, tasks, arguments)
+    for operand, (binding, place) in zip(operands, given, strict=True):
+        slot = dict.fromkeys(Slot, 0)
+        if binding.argument:
+            slot |= _slot(layout, spec, tiling, operand, binding, place)
+            slot[Slot.PREFETCH_DISTANCE], slot[Slot.PREFETCH_STRIDE] = tiling.prefetch(
+                place, tasks.segment
+            )
+        words += slot.values()
     for axis in tiling.outer:
         words += [axis.length, axis.strides[-1], *(axis.strides[place] for place in places)]
-    return Walk(spec, tiling, np.array(words, np.int64), arguments)
+    return Setup(spec, tasks, np.array(words, np.int64), arguments)
+
+
+def _first_words(call: Call, tiling: Tiling, tasks: Tasks, arguments: list[str]) -> list[int]:
+    words = {
+        Header.ALONG: tiling.along,
+        Header.BUNDLED: tiling.bundled,
+        Header.BUNDLE: tiling.bundle,
+        Header.PITCH: tiling.pitch,
+        Header.INVERSE_PITCH: ceil(2**32, tiling.pitch),
+        Header.CLASSES: tiling.classes.length,
+        Header.BLOCK_CLASSES: tiling.block,
+        Header.SEGMENT_CLASSES: tasks.segment,
+        Header.SPLIT: tasks.split,
+        Header.RUN: tiling.run.length,
+        Header.RUNS: tiling.runs,
+        Header.GROUP: tasks.group,
+        Header.GROUPS_PER_TASK: tasks.groups_each,
+        Header.OUTER_AXES: len(tiling.outer),
+        Header.ROW_NUMBER_STRIDE: tiling.run.strides[-1],
+        Header.SIZED_BY: abi.FIRST_OPERAND + arguments.index(call.sizer) if call.sizer else 0,
+        Header.BATCH_AXES: call.class_axis or 0,
+        Header.TALLIES: tasks.tallies,
+        Header.RELEASES_GIL: math.prod(call.shape) >= _WITHOUT_GIL_FROM,
+    }
+    return [words[word] for word in Header]
 
 
 def _storage(layout: Layout, binding: Binding) -> Storage:
@@ -112,14 +132,12 @@ def _slot(
         mover = transfer.transfer(storage, held, width, operand.written, operand.per_class)
     # Across rows, lanes that idle or that belong to finished rows must not be written.
     allowed = storage == held and (tiling.along or not operand.written)
-    distance, stride = tiling.prefetch(place)
+    per_row = tiling.classes.length if layout.call.sizer and operand.per_class else 1
     return {
         Slot.TRANSFER: mover,
         Slot.GATHER: transfer.gather(storage, spec.real, width) if binding.picked else 0,
         Slot.DIRECT: allowed and tiling.lies_in_vectors(place, held.size),
         Slot.ELEMENT_STRIDE: tiling.element.strides[place],
         Slot.CLASS_STRIDE: tiling.classes.strides[place],
-        Slot.ROW_STRIDE: tiling.run.strides[place],
-        Slot.PREFETCH_DISTANCE: distance,
-        Slot.PREFETCH_STRIDE: stride,
+        Slot.ROW_STRIDE: tiling.run.strides[place] // per_row,
     }

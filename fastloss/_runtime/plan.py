@@ -12,7 +12,7 @@ from .._codegen.formula import Derivative
 from .._codegen.kernel import Kernel, kernel
 from .._inputs.arrays import Array
 from . import threads
-from .header import walk
+from .header import set_up
 from .layout import Layout
 
 PARAMETERS = "all parameters"  # An argument that every call has.
@@ -40,10 +40,10 @@ class Plan:
         if 0 in layout.call.shape:
             self.run = lambda *_, **__: np.zeros(self._size)  # type: ignore[method-assign]
             return
-        self._spec, self._tiling, self._header, arguments = walk(layout, derivatives, in_place)
+        self._spec, self._tasks, self._header, arguments = set_up(layout, derivatives, in_place)
         self._summed = layout.class_axes()
-        self._shared = self._tiling.tasks > 1 or bool(self._header[Header.RELEASES_GIL])
-        self._size += self._shared * self._tiling.tallies * _TALLY
+        self._shared = self._tasks.count > 1 or bool(self._header[Header.RELEASES_GIL])
+        self._size += self._shared * self._tasks.tallies * _TALLY
         sources = (names.index(argument) if argument else -2 for argument in arguments)
         self._arguments = itemgetter(-2, names.index(PARAMETERS), -1, *sources)
         self._precise, self._kernel = in_place, kernel(self._spec, in_place)
@@ -67,16 +67,16 @@ class Plan:
         return workspace
 
     def _share(self, arguments: tuple[Array, ...], workspace: Array) -> int:
-        tiling, function, words = self._tiling, self._kernel, workspace.data.cast("B").cast("q")
-        if not tiling.split:
+        tasks, function, words = self._tasks, self._kernel, workspace.data.cast("B").cast("q")
+        if not tasks.split:
             return self._in_rounds(function, arguments, words)
         if function not in self._record_bytes:
             words[_STOP] = abi.ASK_RECORD_BYTES
             self._record_bytes[function] = function(arguments, 0)
         words[Workspace.RECORD_BYTES] = size = self._record_bytes[function]
-        records = bytearray(tiling.segments * tiling.groups * size)
+        records = bytearray(tasks.segments * tasks.groups * size)
         while True:
-            records += bytes(tiling.groups * size)  # For this sweep's merged sums.
+            records += bytes(tasks.groups * size)  # For this sweep's merged sums.
             words[Workspace.RECORDS] = ctypes.addressof(ctypes.c_char.from_buffer(records))
             status = self._in_rounds(function, arguments, words)
             if status & _NEEDS_PRECISE:
@@ -91,11 +91,11 @@ class Plan:
 
     def _in_rounds(self, function: Kernel, arguments: tuple[Array, ...], words: memoryview) -> int:
         """Between two rounds no helper is at work, and Python notices Ctrl-C."""
-        tiling, status = self._tiling, 0
-        team, words[_HELPERS] = threads.gather(tiling.useful_threads)
-        size = (_BETWEEN_SIGNALS * tiling.tasks // tiling.effort + 1) * (words[_HELPERS] + 1)
-        for first in range(0, tiling.tasks, size):
-            words[_NEXT], words[_STOP] = first, first + min(size, tiling.tasks)
+        tasks, status = self._tasks, 0
+        team, words[_HELPERS] = threads.gather(tasks.useful_threads)
+        size = (_BETWEEN_SIGNALS * tasks.count // tasks.effort + 1) * (words[_HELPERS] + 1)
+        for first in range(0, tasks.count, size):
+            words[_NEXT], words[_STOP] = first, first + min(size, tasks.count)
             status |= function(arguments, team)
             if status & _NEEDS_PRECISE:
                 break
@@ -111,7 +111,7 @@ class Plan:
         if call.ambiguity and not invalid:
             raise call.ambiguity.error()
         parameters = dict(zip(call.parameters, given[PARAMETERS].tolist(), strict=True))
-        found = workspace[_TALLIES + TALLY.index("first invalid") :: _TALLY][: self._tiling.tallies]
+        found = workspace[_TALLIES + TALLY.index("first invalid") :: _TALLY][: self._tasks.tallies]
         rows = [1 if axis in self._summed else n for axis, n in enumerate(call.shape)]
         row = np.unravel_index(int(found[found > 0].min()) - 1, rows)
         raise call.explain(given, parameters, tuple(map(int, row)))
