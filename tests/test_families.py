@@ -85,6 +85,7 @@ def test_new_numbers(rng, monkeypatch):
     for x in rng.permutation(numbers * 2).tolist():
         calls += [
             partial(fl.huber_loss, z, w, delta=x),
+            partial(fl.huber_loss, z, w, delta=np.float16(np.inf if x > 9 else x)),
             partial(fl.entropy, L(z), base=x),
             partial(fl.cross_entropy, [0, 1, 2], L(w), label_smoothing=x),
             partial(fl.cross_entropy, [0, 1, 2], L(w), ignore_index=x),

@@ -1,5 +1,7 @@
 """Ordinary hard data stays in the fast trace, whose bounds hold there."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -48,7 +50,7 @@ def test_probabilities_against_nearly_equal_logits(name, forms, traces, rng):
     assert traces == [False]
 
 
-@pytest.mark.parametrize("spread", [1, 1e-2, 1e-4, 1e-6, 0])
+@pytest.mark.parametrize("spread", [1, 0.1, 1e-2, 1e-3, 1e-6, 0])
 @pytest.mark.parametrize("size", [1, 1e-15])
 def test_the_standard_error_of_float32_elements(spread, size, rng):
     errors = ((1 + spread * rng.standard_normal((5, 40_000))) * size).astype(np.float32)
@@ -57,4 +59,15 @@ def test_the_standard_error_of_float32_elements(spread, size, rng):
         total.update(0, batch)
     assert total.mean == pytest.approx(losses.mean(), rel=1e-6, abs=0)
     expected = losses.std(ddof=1) / np.sqrt(losses.size)
-    assert total.stderr == pytest.approx(expected, rel=1e-4, abs=size**2 * 1e-15)
+    assert total.stderr == pytest.approx(expected, rel=1e-5, abs=size**2 * 1e-15)
+
+
+def test_the_order_of_float32_batches_changes_no_bit_of_their_sum(rng):
+    batches = [(mean + rng.standard_normal(1000)).astype(np.float32) for mean in (0, 30, 3000)]
+    sums = set()
+    for order in itertools.permutations(batches):
+        total = fl.Accumulator(fl.l2_loss)
+        for batch in order:
+            total.update(0, batch)
+        sums.add(total.sum)
+    assert len(sums) == 1

@@ -127,3 +127,13 @@ def test_float64_weights_that_float32_cannot_hold(rng):
     w[7], y[7] = 1e-300, np.nan
     with pytest.raises(ValueError, match=r"prediction\[7\]"):
         fl.l2_loss(0, y, sample_weight=w)
+
+
+@pytest.mark.parametrize("shape", [(4, 151_936), (1, 300_000)], ids=str)
+def test_the_gradient_of_a_weighted_mean_of_few_long_rows(shape, rng):
+    z, w = rng.standard_normal(shape, np.float32), rng.random(shape[0])
+    labels, shares = rng.integers(shape[1], size=shape[0]), (w / w.sum())[:, None]
+    options = {"reduction": "mean", "sample_weight": w, "ignore_index": -100}
+    slopes = fl.value_and_grad(fl.cross_entropy, labels, L(z), **options)[1]
+    hot = np.arange(shape[1]) == labels[:, None]
+    assert_allclose(slopes, (special.softmax(z.astype(float), 1) - hot) * shares, 1e-5)

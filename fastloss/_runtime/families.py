@@ -67,11 +67,13 @@ class Lender:
         slots = {name: slot for slot, name in enumerate(call.parameters)}
         self.loans = 0
         self._lengths = None if call.sizer else lengths
-        self._numbers: list[Any] = [
-            (place, number, slots.get(name), *settings.leeway.get(name, (number, number)))
-            for place, (name, number) in enumerate(zip(names, numbers, strict=True))
-            if place >= loss.option_count and number is not None
-        ]
+        self._numbers: list[Any] = []
+        for place, (name, number) in enumerate(zip(names, numbers, strict=True)):
+            if place >= loss.option_count and number is not None:
+                ends: Any = settings.leeway.get(name, (number, number))
+                # Beside a narrow NumPy number, a Python float would be rounded to its type.
+                ends = map(np.float64, ends) if isinstance(number, np.generic) else ends
+                self._numbers.append((place, number, slots.get(name), *ends))
 
     def parameters(
         self, own: Array, lengths: Sequence[float], numbers: Sequence[Any]

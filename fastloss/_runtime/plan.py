@@ -74,7 +74,7 @@ class Plan:
             words[_STOP] = abi.ASK_RECORD_BYTES
             self._record_bytes[function] = function(arguments, 0)
         words[Workspace.RECORD_BYTES] = size = self._record_bytes[function]
-        records = bytearray(tasks.segments * tasks.groups * size)
+        records = bytearray(tasks.segments * tasks.groups * size or 1)  # A formula may not sweep.
         while True:
             records += bytes(tasks.groups * size)  # For this sweep's merged sums.
             words[Workspace.RECORDS] = ctypes.addressof(ctypes.c_char.from_buffer(records))

@@ -49,12 +49,9 @@ class Moments(NamedTuple):
         far = self.scatter < self.squares * 1e-4
         return mean if far and not math.isclose(mean, self.centre, rel_tol=1e-13) else None
 
-    def suits_float32(self) -> bool:
-        """Whether the scatter is far above float32's roundings, and its subnormals."""
-        if not self.weight:
-            return True
-        of_values = self.centre * self.centre * self.square_weights * 1e-6
-        return self.scatter > max(self.squares * 0.05, of_values, self.samples * 1e-25)
+    def scatter_exceeds(self, share: float) -> bool:
+        """Of the squares; and whether it is clear of float32's subnormals."""
+        return not self.weight or self.scatter > max(self.squares * share, self.samples * 1e-25)
 
 
 def checked_weight(weight: Any) -> Any:
@@ -162,12 +159,14 @@ def moments(layout: Layout) -> Callable[[list[Any], float], Moments]:
         return Moments._make((*fields(tally(plan.run(arrays, 0.0, centre))), centre))
 
     def centred(arrays: list[Any], centre: float) -> Moments:
+        # The batch alone must decide which type gives its sum, so `centre` is of no use here.
         if narrow:
-            usable = 1e-18 < abs(centre) < 1e18
-            found = about(first, arrays, float(np.float32(centre)) if usable else 0.0)
-            if found.suits_float32():
+            found = about(first, arrays, 0.0)
+            if found.scatter_exceeds(0.02):  # Few of float32's digits cancel.
                 return found
-            centre = guess if math.isfinite(guess := found.total / found.weight) else centre
+            # The values' own roundings are far below their spread.
+            if found.scatter_exceeds(1e-4) and abs(guess := found.total / found.weight) < 1e18:
+                return about(first, arrays, float(np.float32(guess)))
         found = about(wide(), arrays, centre)
         return found if (better := found.better_centre()) is None else about(wide(), arrays, better)
 

@@ -22,7 +22,7 @@ FLOAT32_CLASSES = 2**24  # Up to here, float32 tells class numbers apart.
 
 class _Label(Domain):
     moderate = 0, math.inf  # Labels are compared in float64.
-    leeway = 1, 0  # None, since it would hold fractions.
+    leeway = math.inf, -math.inf  # An empty range: any other would hold fractions.
 
     def parameters(self, name: str, value: Any) -> dict[str, float]:
         return {} if value is None else {name: options.label(name, value)}
