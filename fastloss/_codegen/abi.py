@@ -146,10 +146,8 @@ class Spec:
     def width(self) -> int:
         """Lanes in a vector. It spans registers, whose chains hide each other's latency."""
         streams = sum(operand.per_class and not operand.written for operand in self.operands)
-        effort = streams * self.formula.effort
-        # In a short loop its own instructions count, and a long one would crowd few registers.
-        serial = self.formula.is_serial and (effort <= 2 or target.register_count() > 16)
-        registers = 4 if streams == 1 or effort <= 1 or serial else 2
+        short = streams == 1 or streams * self.formula.effort <= 1  # The loop's own steps count.
+        registers = 4 if short or self.formula.is_serial else 2
         if self.broad:
             registers = min(8, 256 // target.register_bytes())
         return max(8, registers * target.register_bytes() // size_of(self.real))

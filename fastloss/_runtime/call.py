@@ -10,7 +10,8 @@ from .._codegen.formula import Derivative, Formula
 from .._inputs.arrays import Array
 
 type Shape = tuple[int, ...]
-ONES = "all ones"  # An argument that every call has.
+# Every call has these, after its own arguments.
+ONES, PARAMETERS, RESULT_SHAPE = "all ones", "all parameters", "result's shape"
 
 
 class Request(NamedTuple):

@@ -18,16 +18,27 @@ from .._inputs.logits import Logits
 from .._inputs.outputs import as_output, deliver
 from .._inputs.tensors import is_tensor
 from . import gradients, results
-from .call import JUST_VALUE, ONES, Call, Input, Loss, Request, Settings
+from .call import (
+    JUST_VALUE,
+    ONES,
+    PARAMETERS,
+    RESULT_SHAPE,
+    Call,
+    Input,
+    Loss,
+    Request,
+    Settings,
+    Shape,
+)
 from .families import Lender, traits
 from .layout import Layout
-from .plan import PARAMETERS, NeedsOwnPlan
+from .plan import NeedsOwnPlan
 from .results import Prepared
 
 _REMEMBERED = 1024
 _LOANS_AN_ENTRY = 7  # A call that repeats is soon remembered, and one that never does seldom.
 type _Kinds = tuple[tuple[int, type | str], ...]
-type _Constants = tuple[Array, Array]  # The arrays that follow the arguments.
+type _Constants = tuple[Array, Array, Shape]  # ONES, PARAMETERS and RESULT_SHAPE
 type _Known = tuple[Prepared, _Constants, _Kinds]
 _plans: dict[tuple[Any, ...], tuple[Prepared, Call]] = {}
 _calls: dict[tuple[Any, ...], _Known] = {}
@@ -155,13 +166,15 @@ def _borrow(
     family, lengths, numbers = traits(loss, arguments, arrays, values, request)
     if not (found := _families.get(family)):
         return None
-    lender, (prepared, (_, own), kinds) = found
+    lender, (prepared, (_, own, shape), kinds) = found
     if (parameters := lender.parameters(own, lengths, numbers)) is None:
         return None
+    if lender.sizer is not None:
+        shape = arrays[lender.sizer].shape[: len(shape)]
     lender.loans += 1
     if lender.loans % _LOANS_AN_ENTRY == 0:
-        _remember(_calls, key, (prepared, (_ones, parameters), kinds))
-    return prepared, (_ones, parameters), ()
+        _remember(_calls, key, (prepared, (_ones, parameters, shape), kinds))
+    return prepared, (_ones, parameters, shape), ()
 
 
 def _recall(key: list[Any], values: tuple[Any, ...]) -> tuple[Prepared, _Constants] | None:
@@ -194,7 +207,11 @@ def _find(
             if value is not None or name in loss.positional:
                 arrays[number], inputs[name] = read(name, value)
         call = loss.bind(inputs, settings, request)
-        given = dict(zip(loss.arguments, arrays, strict=True)) | {ONES: _ones, PARAMETERS: None}
+        given = dict(zip(loss.arguments, arrays, strict=True)) | {
+            ONES: _ones,
+            PARAMETERS: None,
+            RESULT_SHAPE: None,
+        }
         layout = Layout(call, given)
         if out is None and layout.can_be_sized_by(loss.positional[-1]):
             call.sizer = loss.positional[-1]
@@ -202,7 +219,11 @@ def _find(
         if keeps:
             _remember(_plans, plan_key, found)
     prepared, call = found
-    constants = _ones, np.array(list((call.parameters | settings.parameters).values()))
+    constants = (
+        _ones,
+        np.array(list((call.parameters | settings.parameters).values())),
+        call.result_shape,
+    )
     if keeps and _is_constant(values):
         _remember(_calls, tuple(key), known := (prepared, constants, _kinds(values)))
         # A family does not tell what a tuple holds.

@@ -13,8 +13,6 @@ from .._inputs.arrays import Array
 from .._inputs.logits import Logits
 from .call import Call, Loss, Request, Settings, temperature_of
 
-_ndarray = np.ndarray
-
 
 def traits(
     loss: Loss,
@@ -25,29 +23,31 @@ def traits(
 ) -> tuple[tuple[Any, ...], tuple[float, ...], tuple[Any, ...]]:
     """The family; its lengths; and the keywords' values, then the temperatures."""
     family: list[Any] = [loss, request, values[: loss.option_count]]
-    compared: tuple[float, ...] = 0, 1
-    for place, given in enumerate(arguments):
-        kind, array = type(given), arrays[place]
-        if kind is not _ndarray and isinstance(given, Logits):
-            values += (given.temperature,)
-            family.append(type(given.values))
+    for value in values:
+        family.append(type(value))
+    lengths: tuple[float, ...] = ()
+    temperatures: tuple[float, ...] = ()
+    for place, array in enumerate(arrays):
         if array is None:
             family.append(None)
-        else:
-            compared += array.shape
-            family += kind, array.dtype, array.ndim, array.flags.c_contiguous or array.strides
+            continue
+        if (given := arguments[place]) is not array:
+            if isinstance(given, Logits):
+                temperatures += (given.temperature,)
+                family.append(Logits)
+                given = given.values
+            family.append(type(given))
+        lengths += array.shape
+        family += array.dtype, array.ndim, array.flags.c_contiguous or array.strides
     if (last := arrays[len(loss.positional) - 1]) is not None and (size := last.size):
         family.append(size.bit_length())
         if last.ndim > 1:
-            compared += (rows := size // (classes := last.shape[-1]),)
+            lengths += (rows := size // (classes := last.shape[-1]),)
             family += rows.bit_length(), classes.bit_length()
-    lengths = compared
-    compared += values[len(loss.keywords) :]  # Temperatures too may be equal, or 1.
-    for value in values:
-        family.append(type(value))
-    for value in compared:
-        family.append(compared.index(value))
-    return tuple(family), lengths, values
+    compared = lengths + temperatures  # Those too may be equal, or 1.
+    for value in compared:  # Where it first stands, or a negative mark for 0 and 1.
+        family.append(compared.index(value) if value != 1 and value else value - 2)
+    return tuple(family), lengths, values + temperatures
 
 
 class Lender:
@@ -65,7 +65,7 @@ class Lender:
         tempered = zip(loss.arguments, arguments, strict=True)
         names = [*loss.keywords, *(temperature_of(n) for n, x in tempered if isinstance(x, Logits))]
         slots = {name: slot for slot, name in enumerate(call.parameters)}
-        self.loans = 0
+        self.loans, self.sizer = 0, loss.arguments.index(call.sizer) if call.sizer else None
         self._lengths = None if call.sizer else lengths
         self._numbers: list[Any] = []
         for place, (name, number) in enumerate(zip(names, numbers, strict=True)):

@@ -20,7 +20,7 @@ def prepare(
     """Its result is the value, then each derivative. `out` is for a single one."""
     call, weigh = layout.call, _weigher(layout)
     shapes = [layout.arrays[operand].shape for operand, _ in derivatives]
-    places = [list(layout.arrays).index(operand) for operand, _ in derivatives]
+    places = [layout.place(operand) for operand, _ in derivatives]
     check_shape(out, shapes[0], "gradient")
     direct = out is not None and shapes[0] == call.shape
     allocators = [layout.allocator(operand) for operand, _ in derivatives]
@@ -64,7 +64,7 @@ def _weigher(layout: Layout) -> Callable[[list[Any]], Any]:
     if call.reduction != "mean":
         return lambda _: 1.0
     if call.weighing is None and (sizer := call.sizer):
-        place, stop = list(layout.arrays).index(sizer), call.class_axis
+        place, stop = layout.place(sizer), call.class_axis
         return lambda arrays: float(math.prod(arrays[place].shape[:stop]))
     if call.weighing is None:
         axes = call.sample_axes if call.reduced is None else call.reduced

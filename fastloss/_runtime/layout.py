@@ -95,7 +95,7 @@ class Layout(NamedTuple):
         """Makes results of the whole shape, in the memory order of an argument that has it."""
         shape, dtype = self.call.shape, self.call.dtype
         if sizer := self.call.sizer:
-            place = list(self.arrays).index(sizer)
+            place = self.place(sizer)
             return lambda arrays: _empty(arrays[place].shape, dtype)
         given = [self.arrays[like]] if like else self.arrays.values()
         full = [array for array in given if array is not None and array.shape == shape]
@@ -105,13 +105,9 @@ class Layout(NamedTuple):
         stored, back = [shape[axis] for axis in order], np.argsort(order).tolist()
         return lambda _: _empty(stored, dtype).transpose(back)
 
-    def row_allocator(self, dtype: np.dtype[Any]) -> Allocator:
-        """Makes results with a number for each row."""
-        if sizer := self.call.sizer:
-            place = list(self.arrays).index(sizer)
-            return lambda arrays: _empty(arrays[place].shape[:-1], dtype)
-        shape = self.call.result_shape
-        return lambda _: _empty(shape, dtype)
+    def place(self, argument: str) -> int:
+        """Among the arrays that a prepared function gets."""
+        return list(self.arrays).index(argument)
 
     @property
     def models(self) -> list[Any]:

@@ -12,10 +12,10 @@ from .._codegen.formula import Derivative
 from .._codegen.kernel import Kernel, kernel
 from .._inputs.arrays import Array
 from . import threads
+from .call import PARAMETERS
 from .header import set_up
 from .layout import Layout
 
-PARAMETERS = "all parameters"  # An argument that every call has.
 _BETWEEN_SIGNALS = 2**29  # The effort that each thread takes on without a look at Ctrl-C.
 _INVALID, _NEEDS_PRECISE, _FLAG = map(int, (Status.INVALID, Status.NEEDS_PRECISE, Status.FLAG))
 _SWEEPS_LEFT = int(Status.SWEEPS_LEFT)

@@ -14,12 +14,14 @@ from .._codegen.abi import SPREAD, TALLY, VALUE, WEIGHT
 from .._codegen.formula import EACH_ELEMENT, Derivative
 from .._inputs.arrays import Array
 from .._inputs.outputs import assign, check_shape
+from .call import RESULT_SHAPE
 from .layout import Layout
 from .plan import Plan, tally
 
 type Prepared = Callable[..., Any]
 # The sums of weighted values and of weights: numbers, or arrays if some axes are kept.
 type Totals = list[Any]
+_empty = np.empty
 _LIGHTEST, _HEAVIEST = 1e-290, 1e290
 _PASSED = "fastloss.", "numpy."  # A warning points at the first frame outside these.
 
@@ -103,17 +105,22 @@ def value(
 
         return reduced
     each = call.each_element
-    allocate = layout.allocator() if each else layout.row_allocator(call.dtype)
-    model = allocate(layout.models) if out is None else out
+    dtype, place = call.dtype, layout.place(RESULT_SHAPE)
+    allocate = layout.allocator() if each and not call.sizer else None  # Or else in C order.
+    model = (
+        out if out is not None else allocate(layout.models) if allocate else _empty(shape, dtype)
+    )
     axes = call.axes if call.keepdims else call.result_axes
     layout = layout.adding(str(EACH_ELEMENT) if each else VALUE, model, axes, each)
     run = Plan(layout, (*derivatives, *[EACH_ELEMENT] * each), in_place).run
     unit = float(each and call.class_axis is not None)  # Rows write elements as derivatives.
 
     def per_sample(arrays: list[Any], out: Array | None = None, scale: float = unit) -> Any:
-        arrays.append(result := allocate(arrays) if out is None else out)
+        if out is None:
+            out = allocate(arrays) if allocate else _empty(arrays[place], dtype)
+        arrays.append(out)
         run(arrays, scale)
-        return result if shape else result[()]
+        return out if shape else out[()]
 
     return per_sample
 
@@ -174,14 +181,13 @@ def moments(layout: Layout) -> Callable[[list[Any], float], Moments]:
 
 
 def columns(layout: Layout) -> Callable[[list[Any]], dict[str, Array]]:
-    call = layout.call
-    allocators = {name: layout.row_allocator(dtype) for name, dtype in call.columns.items()}
-    for name, allocate in allocators.items():
-        layout = layout.adding(name, allocate(layout.models), call.sample_axes, False)
+    call, place = layout.call, layout.place(RESULT_SHAPE)
+    for name, dtype in call.columns.items():
+        layout = layout.adding(name, _empty(call.result_shape, dtype), call.sample_axes, False)
     plan = Plan(layout)
 
     def run(arrays: list[Any]) -> dict[str, Array]:
-        found = {name: allocate(arrays) for name, allocate in allocators.items()}
+        found = {name: _empty(arrays[place], dtype) for name, dtype in call.columns.items()}
         plan.run([*arrays, *found.values()])
         return found
 

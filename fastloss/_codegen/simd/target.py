@@ -44,9 +44,5 @@ def has_mask_registers() -> bool:
     return _has("avx512f")
 
 
-def register_count() -> int:
-    return 16 if is_x86() and not _has("avx512f") else 32
-
-
 def register_bytes() -> int:
     return 64 if _has("avx512f") else 32 if _has("avx") else 16
