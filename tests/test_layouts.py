@@ -1,5 +1,7 @@
 """Every walk through memory gives what plain NumPy gives in float64."""
 
+from functools import partial
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from scipy import special
 
 import fastloss as fl
 from fastloss import Logits as L
+from fastloss import lang
 
 from . import oracle, rows
 
@@ -137,3 +140,17 @@ def test_the_gradient_of_a_weighted_mean_of_few_long_rows(shape, rng):
     slopes = fl.value_and_grad(fl.cross_entropy, labels, L(z), **options)[1]
     hot = np.arange(shape[1]) == labels[:, None]
     assert_allclose(slopes, (special.softmax(z.astype(float), 1) - hot) * shares, 1e-5)
+
+
+@pytest.mark.parametrize("shape", [(2,), (300_000,), (2, 2000)], ids=str)
+def test_opposite_infinities_in_different_pieces_of_a_sum(shape):
+    @lang.pointwise()
+    def bias(target, prediction):
+        return prediction - target
+
+    y = sliced(np.zeros(shape))
+    y.flat[0], y.flat[-1] = np.inf, -np.inf
+    for call in partial(bias, reduction="sum"), fl.Accumulator(bias).update:
+        with pytest.raises(ValueError, match="both inf and -inf"):
+            call(0, y)
+    assert np.isnan(bias(0, y, reduction="sum", errors="nan"))

@@ -47,7 +47,7 @@ def transfer(storage: Storage, held: Storage, width: int, writes: bool, per_clas
 
 def gather(storage: Storage, real: Kind, width: int) -> int:
     def trace(memory: Lanes, buffer: Lanes, row: Lanes, column: Lanes, lanes: Lanes) -> Lanes:
-        # One by one: with 64-bit offsets, that is no slower than any CPU's gather.
+        # One by one, since a masked gather may become a branch for each lane.
         count, place = (~lanes).intrinsic("cttz", constant(0, BOOL)), Address.at(buffer)
         with loop(0, minimum(count, width)) as lane:
             offset = lane * row + (place + lane * 8).load(F64).to(I64) * column

@@ -41,7 +41,6 @@ class Plan:
             self.run = lambda *_, **__: np.zeros(self._size)  # type: ignore[method-assign]
             return
         self._spec, self._tasks, self._header, arguments = set_up(layout, derivatives, in_place)
-        self._summed = layout.class_axes()
         self._shared = self._tasks.count > 1 or bool(self._header[Header.RELEASES_GIL])
         self._size += self._shared * self._tasks.tallies * _TALLY
         sources = (names.index(argument) if argument else -2 for argument in arguments)
@@ -65,6 +64,17 @@ class Plan:
                 return self.run(arrays, scale, centre)
             self._judge(arrays, workspace, status)
         return workspace
+
+    def tally(
+        self, arrays: list[Array], scale: float = 0.0, centre: float | None = None
+    ) -> list[float]:
+        """Run, and return TALLY's sums over all tasks."""
+        workspace = self.run(arrays, scale, centre)
+        sums = workspace[-_TALLY:].tolist()
+        # The kernel sees inf meet -inf only within a piece of the elements.
+        if sums[0] != sums[0] and self._call.class_axis is None:
+            self._judge(arrays, workspace, _INVALID)
+        return sums
 
     def _share(self, arguments: tuple[Array, ...], workspace: Array) -> int:
         tasks, function, words = self._tasks, self._kernel, workspace.data.cast("B").cast("q")
@@ -111,12 +121,9 @@ class Plan:
         if call.ambiguity and not invalid:
             raise call.ambiguity.error()
         parameters = dict(zip(call.parameters, given[PARAMETERS].tolist(), strict=True))
+        if call.class_axis is None:  # The elements are searched anew.
+            raise call.explain(given, parameters, ())
         found = workspace[_TALLIES + TALLY.index("first invalid") :: _TALLY][: self._tasks.tallies]
-        rows = [1 if axis in self._summed else n for axis, n in enumerate(call.shape)]
+        rows = [1 if axis == call.class_axis else n for axis, n in enumerate(call.shape)]
         row = np.unravel_index(int(found[found > 0].min()) - 1, rows)
         raise call.explain(given, parameters, tuple(map(int, row)))
-
-
-def tally(workspace: Array) -> list[float]:
-    """TALLY's sums, over all tasks."""
-    return workspace[-_TALLY:].tolist()

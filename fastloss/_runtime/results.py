@@ -16,7 +16,7 @@ from .._inputs.arrays import Array
 from .._inputs.outputs import assign, check_shape
 from .call import RESULT_SHAPE
 from .layout import Layout
-from .plan import Plan, tally
+from .plan import Plan
 
 type Prepared = Callable[..., Any]
 # The sums of weighted values and of weights: numbers, or arrays if some axes are kept.
@@ -131,8 +131,8 @@ def totals(
     """The prepared function takes the arrays, and the scale of any derivatives."""
     call = layout.call
     if (reduced := call.reduced) is None:
-        run = Plan(layout, derivatives, in_place).run
-        return lambda arrays, scale=0.0: tally(run(arrays, scale))[:2]
+        tally = Plan(layout, derivatives, in_place).tally
+        return lambda arrays, scale=0.0: tally(arrays, scale)[:2]
 
     # The kernel sums along the reduced axes that form one run, and NumPy along any others.
     summed = layout.class_axes()
@@ -163,7 +163,7 @@ def moments(layout: Layout) -> Callable[[list[Any], float], Moments]:
     wide = cache(lambda: Plan(layout.changed(single=False)) if narrow else first)
 
     def about(plan: Plan, arrays: list[Any], centre: float) -> Moments:
-        return Moments._make((*fields(tally(plan.run(arrays, 0.0, centre))), centre))
+        return Moments._make((*fields(plan.tally(arrays, 0.0, centre)), centre))
 
     def centred(arrays: list[Any], centre: float) -> Moments:
         # The batch alone must decide which type gives its sum, so `centre` is of no use here.

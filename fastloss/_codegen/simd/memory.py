@@ -50,7 +50,7 @@ class Address:
         builder().store(value.ir, self.ir, align=1)
 
     def gather(self, kind: Kind, stride: Lanes, width: int) -> Lanes:
-        """Load elements that lie evenly apart, one by one, which beats most CPUs' own gather."""
+        """Load elements that lie evenly apart, one by one."""
         vector = shaped(kind, width)(ir.Undefined)
         for lane in range(width):
             vector = builder().insert_element(
