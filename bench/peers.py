@@ -1,5 +1,6 @@
 """The contenders. Each gets its inputs in its own format before it is timed."""
 
+import operator
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
@@ -123,6 +124,15 @@ def torch(case: Case, inputs: Inputs, compiled: bool = False) -> Timed:
     return lambda: ((value := call()).detach(), *torch.autograd.grad(value, tensors[-1]))
 
 
+def _as_stored(array: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """JAX has no strides, and would tidy a view before it is timed. So it makes the view itself."""
+    if array is None or array.flags.c_contiguous:
+        return array, lambda x: x
+    if array.flags.f_contiguous:
+        return array.T, lambda x: x.T
+    return array.base, lambda x: x[tuple(map(slice, array.shape))]
+
+
 def jax(case: Case, inputs: Inputs) -> Timed:
     import jax
 
@@ -137,8 +147,10 @@ def jax(case: Case, inputs: Inputs) -> Timed:
     function = WithJax(case, jax.numpy).function()
     if "gradient" in case.options:
         function = jax.value_and_grad(function, len(inputs.arrays))
-    function, arrays = jax.jit(function), jax.device_put([inputs.weights, *inputs.arrays])
-    return lambda: jax.block_until_ready(function(*arrays))
+    stored, views = zip(*map(_as_stored, [inputs.weights, *inputs.arrays]), strict=True)
+    compiled = jax.jit(lambda *given: function(*map(operator.call, views, given)))
+    arrays = jax.device_put(stored)
+    return lambda: jax.block_until_ready(compiled(*arrays))
 
 
 PEERS: dict[str, Callable[[Case, Inputs], Timed]] = {

@@ -16,7 +16,7 @@ from .simd.storage import Storage
 FIRST_OPERAND = 3  # Among a kernel's arrays.
 # Operands and a parameter that belong to no loss. No declaration can have these names.
 SAMPLE_WEIGHT, DIVISOR = "sample_weight", "mean's divisor"
-VALUE, WEIGHT = "row's value", "row's weight"
+VALUE, WEIGHT, MEAN = "row's value", "row's weight", "row's mean"
 FACTOR = "unit factor"  # Multiplies every result.
 
 
@@ -45,13 +45,14 @@ class Header(Index):
     BUNDLE = auto()  # The elements that one class adds to a block.
     PITCH = auto()  # Elements from one vector to the next. In a packed one, the last lanes idle.
     INVERSE_PITCH = auto()  # 2^32 over that, rounded up.
-    CLASSES = auto()
     BLOCK_CLASSES = auto()
+    SPLIT = auto()  # Whether a row's segments must be merged. Otherwise each counts as a row.
+    GROUP = auto()  # Rows that are finished together, at most one a lane.
+    # The words above pick the walk, and those below measure it.
+    CLASSES = auto()
     SEGMENT_CLASSES = auto()  # Of a piece of a row, when rows are too few to share among threads.
-    SPLIT = auto()  # Whether those pieces must be merged. Otherwise each counts as a row.
     RUN = auto()  # Rows along the innermost batch axis.
     RUNS = auto()
-    GROUP = auto()  # Rows that are finished together, at most one a lane.
     GROUPS_PER_TASK = auto()
     OUTER_AXES = auto()  # Each has its length, then a stride for each operand.
     ROW_NUMBER_STRIDE = auto()  # For error messages: a row's place in C order.
@@ -65,12 +66,17 @@ class Header(Index):
 class Slot(Index):
     TRANSFER = auto()  # The function that moves its elements, or 0 if the operand is not given.
     GATHER = auto()
-    DIRECT = auto()  # Whole vectors can be used where they lie.
+    DIRECT = auto()  # If whole vectors can be used where they lie, the size of their floats.
     ELEMENT_STRIDE = auto()  # From lane to lane, along a row.
     CLASS_STRIDE = auto()
     ROW_STRIDE = auto()  # In an elastic plan, over CLASSES if the operand has those.
     PREFETCH_DISTANCE = auto()
     PREFETCH_STRIDE = auto()
+    TRANSFER_AHEAD = auto()  # How far ahead a transfer prefetches too.
+
+
+def slot_place(operand: int, word: int) -> int:
+    return len(Header) + operand * len(Slot) + word
 
 
 class Workspace(Index):
@@ -122,6 +128,8 @@ class Spec:
     derivatives: tuple[Derivative, ...] = ()
     # Take four cache lines a vector, for a walk whose next vector is far from the last.
     broad: bool = False
+    # Words of the header, by their place, that are compiled in. That drops the other walks' code.
+    known: tuple[tuple[int, int], ...] = ()
 
     @property
     def real(self) -> Kind:

@@ -1,18 +1,18 @@
 """A kernel's view of its header, parameters and workspace."""
 
-from .abi import Header, Slot, Spec, Workspace
+from .abi import Header, Spec, Workspace, slot_place
 from .simd.control import Variable, loop, when
 from .simd.entry import Arrays
-from .simd.lanes import F64, I64, Lanes, where
+from .simd.lanes import F64, I64, Lanes, constant, where
 
 
-def ceil_quotient(a: Lanes, b: Lanes) -> Lanes:
+def ceil_quotient[N: (int, Lanes)](a: N, b: N) -> N:
     return (a + b - 1) // b
 
 
 class KernelArgs:
     def __init__(self, spec: Spec, arrays: Arrays) -> None:
-        self.spec = spec
+        self.spec, self._known = spec, dict(spec.known)
         self._header, self._parameters, self.workspace = map(arrays.data, range(3))
         self.record_bytes = 0  # The most that a sweep has needed, so far in the trace.
         self.classes, self.run = self._lengths(arrays)
@@ -34,6 +34,8 @@ class KernelArgs:
         return classes.get(), run.get()
 
     def __getitem__(self, word: int | Lanes) -> Lanes:
+        if isinstance(word, int) and word in self._known:
+            return constant(self._known[word], I64)
         return (self._header + word * 8).load_fixed(I64)
 
     @property
@@ -55,9 +57,9 @@ class KernelArgs:
         return (self._parameters + self.spec.parameters.index(name) * 8).load_fixed(F64)
 
     def slot(self, operand: int, word: int) -> Lanes:
-        return self[len(Header) + operand * len(Slot) + word]
+        return self[slot_place(operand, word)]
 
     def outer_axis(self, axis: Lanes, word: int) -> Lanes:
         """Word 0 is the length, then come the row number's stride and the operands'."""
         count = len(self.spec.operands)
-        return self[axis * (count + 2) + (len(Header) + count * len(Slot) + word)]
+        return self[axis * (count + 2) + slot_place(count, word)]

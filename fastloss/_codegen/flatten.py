@@ -18,28 +18,29 @@ _CHUNK = 8  # The most elements that are moved at a time.
 def _flatten(
     memory: int,
     buffer: int,
-    element_stride: int,
+    stride: int,
     bundle_stride: int,
     bundles: int,
     lanes: int,
     length: int,
     padding: float,
+    ahead: int,
 ) -> int:
     """Move `bundles` runs of `length` elements. It takes the place of a transfer.
 
     A reader pads the end with one vector. A writer skips the elements whose `lanes` are not set.
     """
-    return body((memory, buffer, element_stride, bundle_stride, bundles, lanes, length, padding))
+    return body((memory, buffer, stride, bundle_stride, bundles, lanes, length, padding, ahead))
 
 
 def flatten(storage: Storage, real: Kind, width: int, writes: bool) -> int:
     trace = partial(_trace, storage, real, width, writes)
     name = f"flatten {storage} {real} {width} {writes}"
-    return c_function(_flatten, "i8(i8, i8, i8, i8, i8, i8, i8, f8)", name, trace)
+    return c_function(_flatten, "i8(i8, i8, i8, i8, i8, i8, i8, f8, i8)", name, trace)
 
 
 def _trace(storage: Storage, real: Kind, width: int, writes: bool, *arguments: Lanes) -> Lanes:
-    start, into, stride, bundle_stride, bundles, lanes, length, padding = arguments
+    start, into, stride, bundle_stride, bundles, lanes, length, padding, ahead = arguments
     memory, buffer, size = Address.at(start), Address.at(into), size_of(real)
     whole = lanes.equals(2**width - 1) if writes else length > 0
     joined = whole & bundle_stride.equals(stride * length)
@@ -52,6 +53,8 @@ def _trace(storage: Storage, real: Kind, width: int, writes: bool, *arguments: L
         if writes:
             source.store(storage.encode(place.load(real, count)))
         else:
+            if count > 1 and not repeats:
+                (source + ahead).prefetch()
             stored = source.load(storage.kind, 1 if repeats else count)
             place.store(storage.decode(stored, real).spread(count))
 
@@ -75,9 +78,10 @@ def _trace(storage: Storage, real: Kind, width: int, writes: bool, *arguments: L
         with loop(0, done.get(), _CHUNK) as first, loop(0, length, 4) as begun:
             element = maximum(minimum(begun, length - 4), 0)
             lines = (minimum(element + n, length - 1) * stride for n in range(4))
-            stored = [
-                (memory + (first * storage.size + x)).load(storage.kind, _CHUNK) for x in lines
-            ]
+            sources = [memory + (first * storage.size + x) for x in lines]
+            for source in sources:
+                (source + ahead).prefetch()
+            stored = [source.load(storage.kind, _CHUNK) for source in sources]
             quads = transpose_quads([storage.decode(vector, real) for vector in stored])
             for n in range(_CHUNK):
                 quad = quads[n % 4].shuffle(range(n // 4 * 4, n // 4 * 4 + 4))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from .abi import FACTOR, SAMPLE_WEIGHT, VALUE, WEIGHT, Status, Workspace
+from .abi import FACTOR, MEAN, SAMPLE_WEIGHT, VALUE, WEIGHT, Status, Workspace
 from .args import KernelArgs
 from .formula import Derivative, Named, Outcome, Reducer, Step, Visit
 from .refs import Ref
@@ -113,12 +113,15 @@ def evaluate(
     final[WEIGHT] = maximum(final[WEIGHT] * weight if WEIGHT in final else weight, 0)  # Never NaN.
     for key in outcome.extras:
         final[key] = where(samples.counted, final[key], samples.filler(F64))
+    if MEAN in refs:
+        final[MEAN] = final[VALUE] / final[WEIGHT]
     for name, ref in refs.items():
         if ref.operand.written and not ref.operand.per_class:
             with when(ref.given):
                 ref.write_column(final[name], own)
 
-    _add(tally, {"total": final[VALUE], "weight": final[WEIGHT]})
+    with when(~refs[MEAN if MEAN in refs else VALUE].given):  # Or else no one reads their sum.
+        _add(tally, {"total": final[VALUE], "weight": final[WEIGHT]})
     if outcome.moments:
         _add(tally, {key: where(own, final[key], 0) for key in outcome.moments})
     else:

@@ -7,7 +7,7 @@ from .abi import Header, Operand, Slot
 from .args import KernelArgs
 from .simd import target
 from .simd.control import block, when
-from .simd.lanes import F32, F64, I64, Kind, Lanes, constant, limits, maximum, where
+from .simd.lanes import F32, F64, I64, Kind, Lanes, constant, limits, maximum, size_of, where
 from .simd.memory import CACHE_LINE, Address
 
 
@@ -43,8 +43,8 @@ class Ref:
         return where((abs(narrow) < float(limits(real).tiny)) & ~held.equals(0), math.nan, narrow)
 
     def transfer(self, memory: Address, buffer: Address, *how: Lanes, padding: float = 0) -> None:
-        arguments = memory.number(), buffer.number(), *how, constant(padding, F64)
-        Address.at(self[Slot.TRANSFER]).call(*arguments)
+        last = constant(padding, F64), self[Slot.TRANSFER_AHEAD]
+        Address.at(self[Slot.TRANSFER]).call(memory.number(), buffer.number(), *how, *last)
 
     def _move_column(self, rows: Lanes) -> None:
         zero, one = constant(0, I64), constant(1, I64)
@@ -63,8 +63,14 @@ class Ref:
         return self._for_each_lane(F64)
 
     def write_column(self, values: Lanes, rows: Lanes) -> None:
-        self.buffer.store(values)
-        self._move_column(rows)
+        with block() as end:
+            with when(rows.all()):
+                for kind in F32, F64:
+                    with when(self[Slot.DIRECT].equals(size_of(kind))):
+                        self.first_row.store(values.to(kind))
+                        end.leave()
+            self.buffer.store(values)
+            self._move_column(rows)
 
     def pick(self, index: Lanes, only: Lanes, rows: Lanes) -> Lanes:
         """Rows that are not wanted are read at class 0, which is faster than a mask."""
@@ -94,7 +100,7 @@ class Tile:
         self._memory = ref.first_row + row * ref.row_stride + block.start * ref[Slot.CLASS_STRIDE]
         across = ~(args.along | args.bundled)
         # The idle lanes of a last group may read on into the next class, if there is one.
-        fits = lanes.packed().equals(2**ref.width - 1) | (block.start + block.count < args.classes)
+        fits = lanes.all() | (block.start + block.count < args.classes)
         self._direct = (ref[Slot.DIRECT] > 0) & (~across | fits)
         self._pitch = where(
             across & self._direct, ref[Slot.CLASS_STRIDE], args[Header.PITCH] * ref.held.size

@@ -11,7 +11,7 @@ from .cache import c_function
 from .simd import target
 from .simd.control import Exit, Variable, block, loop, when
 from .simd.lanes import BOOL, F32, F64, I64, Kind, Lanes, constant, iota, minimum, size_of, where
-from .simd.memory import Address
+from .simd.memory import CACHE_LINE, Address
 from .simd.storage import Storage
 
 body: Any = None  # See `cache.calling`.
@@ -28,9 +28,13 @@ def _transfer(
     lanes: int,
     tail: int,
     padding: float,
+    ahead: int,
 ) -> int:
-    """Move `steps` vectors under the mask `lanes`, and one more under `tail` unless that is 0."""
-    return body((memory, buffer, lane_stride, step_stride, steps, lanes, tail, padding))
+    """Move `steps` vectors under the mask `lanes`, and one more under `tail` unless that is 0.
+
+    A reader that transposes prefetches what lies `ahead` bytes on.
+    """
+    return body((memory, buffer, lane_stride, step_stride, steps, lanes, tail, padding, ahead))
 
 
 def _gather(memory: int, buffer: int, row_stride: int, class_stride: int, lanes: int) -> int:
@@ -42,7 +46,7 @@ def transfer(storage: Storage, held: Storage, width: int, writes: bool, per_clas
     """`held` is the buffer's type. A half float is so held only where it lies side by side."""
     trace = partial(_trace_transfer, storage, held, width, writes, per_class and held.size > 2)
     name = f"transfer {storage} {held} {width} {writes} {per_class}"
-    return c_function(_transfer, "i8(i8, i8, i8, i8, i8, i8, i8, f8)", name, trace)
+    return c_function(_transfer, "i8(i8, i8, i8, i8, i8, i8, i8, f8, i8)", name, trace)
 
 
 def gather(storage: Storage, real: Kind, width: int) -> int:
@@ -61,9 +65,10 @@ def gather(storage: Storage, real: Kind, width: int) -> int:
 def _trace_transfer(
     storage: Storage, held: Storage, width: int, writes: bool, per_class: bool, *arguments: Lanes
 ) -> Lanes:
-    memory, buffer, lane_stride, step_stride, steps, lanes, tail, padding = arguments
+    memory, buffer, lane_stride, step_stride, steps, lanes, tail, padding, ahead = arguments
+    places = Address.at(memory), Address.at(buffer)
     mover = (_Writer if writes else _Reader)(
-        storage, held, width, Address.at(memory), Address.at(buffer), lane_stride, step_stride
+        storage, held, width, *places, lane_stride, step_stride, ahead
     )
     size, done = storage.size, Variable.of(constant(0, I64))
 
@@ -136,10 +141,11 @@ class _Mover:
         buffer: Address,
         lane_stride: Lanes,
         step_stride: Lanes,
+        ahead: Lanes,
     ) -> None:
         self.storage, self.held, self.width = storage, held, width
         self.real = F64 if held.size == 8 else F32
-        self._memory, self._buffer = memory, buffer
+        self._memory, self._buffer, self._ahead = memory, buffer, ahead
         self._lane_stride, self._step_stride = lane_stride, step_stride
 
     def memory(self, step: Lanes | int, lane: Lanes | int = 0) -> Address:
@@ -187,12 +193,16 @@ class _Reader(_Mover):
             self.buffer(step, first).store(self._converted(stored))
 
     def strip(self, rows: list[Address], columns: list[Address]) -> None:
+        for row in rows:
+            (row + self._ahead).prefetch()
         stored = [row.load(self.storage.kind, 4) for row in rows]
         quads = [self.storage.decode(_join(stored[first::4]), self.real) for first in range(4)]
         for column, vector in zip(columns, transpose_quads(quads), strict=True):
             column.store(vector)
 
     def interleaved(self, classes: int) -> None:
+        for offset in range(0, classes * self.width * self.storage.size, CACHE_LINE):
+            (self.memory(0) + self._ahead + offset).prefetch()
         stored = self.memory(0).load(self.storage.kind, classes * self.width)
         values = self.storage.decode(stored, self.real)
         for step in range(classes):

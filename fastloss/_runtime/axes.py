@@ -21,6 +21,11 @@ def extent(shape: Sequence[int], strides: Sequence[int]) -> int:
     return math.prod(length for length, stride in zip(shape, strides, strict=True) if stride)
 
 
+def largest_first(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> list[int]:
+    """The operands' numbers. Those with the most distinct elements decide the order of a walk."""
+    return sorted(range(len(strides)), key=lambda number: -extent(shape, strides[number]))
+
+
 def merge_axes(
     shape: Sequence[int], strides: Sequence[Sequence[int]], among: Iterable[int]
 ) -> list[Axis]:

@@ -10,16 +10,19 @@ import numpy as np
 
 from .._codegen import abi, flatten, transfer
 from .._codegen.abi import Header, Operand, Slot, Spec
+from .._codegen.args import ceil_quotient
 from .._codegen.formula import Derivative
+from .._codegen.simd.lanes import F32, F64
 from .._codegen.simd.storage import Storage
 from .._inputs.arrays import Array, storage_of
-from .axes import extent, merge_axes
+from .axes import largest_first, merge_axes
 from .call import Binding, Call
 from .layout import Layout
 from .tasks import Pieces, Tasks
-from .tiling import Tiling, ceil
+from .tiling import Tiling
 
 _WITHOUT_GIL_FROM = 2**18  # For fewer elements, taking it back may cost more than the call.
+_OWN_KERNEL_FROM = 2**20  # Elements that repay a kernel for their walk alone.
 # Every kernel has these, so that their use needs no new compilation.
 _OPTIONAL = {
     name: Binding("", (), False, written=name != abi.SAMPLE_WEIGHT)
@@ -42,9 +45,8 @@ def set_up(layout: Layout, derivatives: Sequence[Derivative], in_place: bool) ->
         call.formula, call.single, tuple(operands), tuple(call.parameters), tuple(derivatives)
     )
 
-    # The operands with the most distinct elements decide the order of the walk.
     strides = [layout.strides(b) if b.argument else (0,) * len(shape) for b in bindings.values()]
-    order = sorted(range(len(operands)), key=lambda i: -extent(shape, strides[i]))
+    order = largest_first(shape, strides)
     places = [order.index(number) for number in range(len(operands))]
     batch = [axis for axis in call.axes if not any(axis in run for run in runs)]
     numbering = [math.prod(shape[b] for b in batch if b > a) * (a in batch) for a in call.axes]
@@ -73,10 +75,23 @@ def set_up(layout: Layout, derivatives: Sequence[Derivative], in_place: bool) ->
             slot[Slot.PREFETCH_DISTANCE], slot[Slot.PREFETCH_STRIDE] = tiling.prefetch(
                 place, tasks.segment
             )
+            if operand.per_class and spec.formula.effort < 1:  # It is over before a line arrives.
+                slot[Slot.TRANSFER_AHEAD] = slot[Slot.PREFETCH_DISTANCE]
         words += slot.values()
+    if tiling.has_short_rows() and math.prod(shape) >= _OWN_KERNEL_FROM:
+        spec = replace(spec, known=_walk(words, len(operands)))
     for axis in tiling.outer:
         words += [axis.length, axis.strides[-1], *(axis.strides[place] for place in places)]
     return Setup(spec, tasks, np.array(words, np.int64), arguments)
+
+
+def _walk(words: Sequence[int], operands: int) -> tuple[tuple[int, int], ...]:
+    """The words that choose between a kernel's paths, and say nothing of lengths or addresses."""
+    places = [int(word) for word in Header if word <= Header.GROUP]
+    for number in range(operands):
+        first = abi.slot_place(number, 0)
+        places += [first + Slot.DIRECT] if words[first + Slot.TRANSFER] else [first + Slot.TRANSFER]
+    return tuple((place, int(words[place])) for place in places)
 
 
 def _first_words(call: Call, tiling: Tiling, tasks: Tasks, arguments: list[str]) -> list[int]:
@@ -85,7 +100,7 @@ def _first_words(call: Call, tiling: Tiling, tasks: Tasks, arguments: list[str])
         Header.BUNDLED: tiling.bundled,
         Header.BUNDLE: tiling.bundle,
         Header.PITCH: tiling.pitch,
-        Header.INVERSE_PITCH: ceil(2**32, tiling.pitch),
+        Header.INVERSE_PITCH: ceil_quotient(2**32, tiling.pitch),
         Header.CLASSES: tiling.classes.length,
         Header.BLOCK_CLASSES: tiling.block,
         Header.SEGMENT_CLASSES: tasks.segment,
@@ -130,13 +145,17 @@ def _slot(
         mover = flatten.flatten(storage, held.kind, width, operand.written)
     else:
         mover = transfer.transfer(storage, held, width, operand.written, operand.per_class)
-    # Across rows, lanes that idle or that belong to finished rows must not be written.
-    allowed = storage == held and (tiling.along or not operand.written)
+    if operand.per_class:
+        # Across rows, lanes that idle or that belong to finished rows must not be written.
+        direct = storage == held and (tiling.along or not operand.written)
+        direct &= tiling.lies_in_vectors(place, held.size)
+    else:
+        direct = storage.kind in (F32, F64) and tiling.run.strides[place] == storage.size
     per_row = tiling.classes.length if layout.call.sizer and operand.per_class else 1
     return {
         Slot.TRANSFER: mover,
         Slot.GATHER: transfer.gather(storage, spec.real, width) if binding.picked else 0,
-        Slot.DIRECT: allowed and tiling.lies_in_vectors(place, held.size),
+        Slot.DIRECT: direct * storage.size,
         Slot.ELEMENT_STRIDE: tiling.element.strides[place],
         Slot.CLASS_STRIDE: tiling.classes.strides[place],
         Slot.ROW_STRIDE: tiling.run.strides[place] // per_row,

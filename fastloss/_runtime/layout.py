@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._inputs.arrays import Array
-from .axes import best_axis, extent, merge_axes
+from .axes import best_axis, extent, largest_first, merge_axes
 from .call import Binding, Call, Shape
 
 type Allocator = Callable[[list[Any]], Array]  # From a call's arrays.
@@ -53,7 +53,7 @@ class Layout(NamedTuple):
         if call.class_axis is not None:
             return [(call.class_axis,)]
         strides = [self.strides(b) for _, b in sorted(call.bindings.items()) if b.per_class]
-        strides.sort(key=lambda each: -extent(call.shape, each))
+        strides = [strides[number] for number in largest_first(call.shape, strides)]
         among = call.sample_axes if call.reduced is None else call.reduced
         # Along some axes, each row's sum is stored, so rows must be long enough to be few.
         few = 0 if call.reduced is None else math.prod(call.shape) // _MOST_STORED_ROWS

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._codegen.abi import SPREAD, TALLY, VALUE, WEIGHT
+from .._codegen.abi import MEAN, SPREAD, TALLY, VALUE, WEIGHT
 from .._codegen.formula import EACH_ELEMENT, Derivative
 from .._inputs.arrays import Array
 from .._inputs.outputs import assign, check_shape
@@ -70,6 +70,8 @@ def mean(total: Any, weight: Any, reuse: bool = False) -> Any:
     if type(weight) is float and _LIGHTEST <= weight <= _HEAVIEST:
         if type(total) is float:
             return np.float64(total / weight)
+        if reuse and weight == 1:
+            return total
         with np.errstate(all="ignore"):
             return np.divide(total, weight, out=total if reuse else None)
     if np.any(checked_weight(weight) == 0):
@@ -91,8 +93,8 @@ def value(
     shape = call.result_shape
     check_shape(out, shape, "result")
     if call.reduction != "none":
-        sums = totals(layout, derivatives, in_place)
         averages = call.reduction == "mean"
+        sums = totals(layout, derivatives, in_place, averages)
 
         def reduced(arrays: list[Any], out: Array | None = None, scale: float = 0.0) -> Any:
             total, weight = sums(arrays, scale)
@@ -126,9 +128,15 @@ def value(
 
 
 def totals(
-    layout: Layout, derivatives: Sequence[Derivative] = (), in_place: bool = False
+    layout: Layout,
+    derivatives: Sequence[Derivative] = (),
+    in_place: bool = False,
+    for_mean: bool = False,
 ) -> Callable[..., Totals]:
-    """The prepared function takes the arrays, and the scale of any derivatives."""
+    """The prepared function takes the arrays, and the scale of any derivatives.
+
+    `for_mean`, only their quotient counts, so the kernel may divide and leave a weight of 1.
+    """
     call = layout.call
     if (reduced := call.reduced) is None:
         tally = Plan(layout, derivatives, in_place).tally
@@ -137,15 +145,17 @@ def totals(
     # The kernel sums along the reduced axes that form one run, and NumPy along any others.
     summed = layout.class_axes()
     shape = [1 if axis in summed else length for axis, length in enumerate(call.shape)]
+    count = float(math.prod(call.shape[axis] for axis in reduced))
+    finished, empty = all(shape[axis] == 1 for axis in reduced), 0 in call.shape
     names = (VALUE, WEIGHT) if call.weighing else (VALUE,)
+    if for_mean and finished and not (call.weighing or empty):
+        names, count = (MEAN,), 1.0
     for name in names:
         layout = layout.adding(name, np.empty(shape), call.axes, False)
     rows = Plan(layout, derivatives, in_place)
-    count = float(math.prod(call.shape[axis] for axis in reduced))
-    finished = all(shape[axis] == 1 for axis in reduced)
 
     def partly(arrays: list[Any], scale: float = 0.0) -> Totals:
-        parts = [np.zeros(shape) for _ in names]
+        parts = [np.zeros(shape) if empty else _empty(shape) for _ in names]
         rows.run([*arrays, *parts], scale)
         with np.errstate(all="ignore"):
             sums = [part.squeeze(reduced) if finished else part.sum(reduced) for part in parts]

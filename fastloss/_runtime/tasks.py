@@ -5,7 +5,8 @@
 
 from typing import Literal
 
-from .tiling import TILE_ROWS, Tiling, ceil, roughly
+from .._codegen.args import ceil_quotient
+from .tiling import TILE_ROWS, Tiling, roughly
 
 # What the pieces of a long row are: rows of their own, parts of one result, or not allowed.
 type Pieces = Literal["rows", "merged", "none"]
@@ -41,12 +42,12 @@ class Tasks:
         self.group = width  # In rows.
         if tiling.along:
             self.group = max(1, min(width, _CACHED // elements, task // row_effort))
-        self.groups = ceil(rows, self.group) * tiling.runs
+        self.groups = ceil_quotient(rows, self.group) * tiling.runs
         group_effort = min(self.group, rows) * row_effort
         # Groups that share cache lines take turns on a piece that is small enough to stay cached.
         together = 1
         if tiling.shares_lines and not tiling.along and worth >= 2:
-            together = min(ceil(rows, self.group), TILE_ROWS // width)
+            together = min(ceil_quotient(rows, self.group), TILE_ROWS // width)
             task = min(task, _CACHED * effort)
 
         wanted = min(together * group_effort // task, together * _MOST_TASKS // self.groups)
@@ -55,8 +56,8 @@ class Tasks:
             wanted *= self.groups <= _FEW_GROUPS and group_effort >= _SPLIT_EFFORT
         self.segment = length  # In classes.
         if wanted > 1 and pieces != "none":
-            self.segment = ceil(ceil(length, wanted), tiling.block) * tiling.block
-        self.segments = ceil(length, self.segment)
+            self.segment = ceil_quotient(ceil_quotient(length, wanted), tiling.block) * tiling.block
+        self.segments = ceil_quotient(length, self.segment)
         self.split = pieces == "merged" and self.segments > 1
 
         if self.segments > 1:
@@ -64,8 +65,8 @@ class Tasks:
         elif worth < 2:
             self.groups_each = self.groups
         else:
-            self.groups_each = max(task // group_effort, ceil(self.groups, _MOST_TASKS))
-        batches = ceil(self.groups, self.groups_each)
+            self.groups_each = max(task // group_effort, ceil_quotient(self.groups, _MOST_TASKS))
+        batches = ceil_quotient(self.groups, self.groups_each)
         self.count = batches * self.segments
         self.tallies = batches if self.split else self.count
         self.useful_threads = min(worth, self.count)

@@ -7,6 +7,7 @@ The lengths of the class axis and of the run count only by their number of bits,
 import math
 
 from .._codegen.abi import Spec
+from .._codegen.args import ceil_quotient
 from .axes import Axis, best_axis
 
 TILE_ROWS = 256  # Of a task whose groups share cache lines: a kilobyte or more of each class.
@@ -18,10 +19,6 @@ _PREFETCH_BYTES = 8192  # What one core takes in about 400 ns, which outlasts a 
 _ACROSS_AHEAD = 2048  # Classes up to which a whole group can be fetched ahead.
 _NEAR = 1024  # Bytes from one class to the next, up to which the CPU fetches ahead by itself.
 _FEW_CLASSES = 8  # Streams of memory that the CPU follows at any distance.
-
-
-def ceil(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def roughly(length: int) -> int:
@@ -78,6 +75,10 @@ class Tiling:
         large = length > _FEW_CLASSES and length * rows * self.runs >= _BROAD_FROM
         return across and large and (self._reads_once or rows < TILE_ROWS // 2)
 
+    def has_short_rows(self) -> bool:
+        """Then much of the time goes to what surrounds the loop over the classes."""
+        return not (self.along or self.bundled) and self.classes.length < _ALONG_FROM
+
     def lies_in_vectors(self, operand: int, size: int) -> bool:
         """Whether whole vectors can be read where they are."""
         lane_stride = (self.element if self.along else self.run).strides[operand]
@@ -99,8 +100,10 @@ class Tiling:
         if self.bundled or length > (self.block if self.along else _ACROSS_AHEAD):
             return self.block * class_stride * (1 + (self.along or self.bundled)), step
         if self.along:
-            return ceil(_PREFETCH_BYTES, abs(length * class_stride) or 1) * row_stride, step
+            rows = ceil_quotient(_PREFETCH_BYTES, abs(length * class_stride) or 1)
+            return rows * row_stride, step
         tile = abs(width * length * min(row_stride, class_stride, key=abs))
-        distance = max(2, ceil(_PREFETCH_BYTES, tile or 1)) * width * row_stride
-        # Short rows lie one after another, so the lines of a later group are taken in order.
-        return distance, ceil(width * row_stride, length) if abs(step) < abs(row_stride) else step
+        if abs(step) < abs(row_stride):
+            # Short rows lie one after another, so the lines of a later group are taken in order.
+            step = ceil_quotient(width * row_stride, length)
+        return max(2, ceil_quotient(_PREFETCH_BYTES, tile or 1)) * width * row_stride, step

@@ -245,6 +245,9 @@ class Lanes:
     def any(self) -> Lanes:
         return ~self.packed().equals(0)
 
+    def all(self) -> Lanes:
+        return ~(~self).any()
+
 
 type Number = Lanes | float
 
