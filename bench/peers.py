@@ -148,7 +148,7 @@ def jax(case: Case, inputs: Inputs) -> Timed:
     if "gradient" in case.options:
         function = jax.value_and_grad(function, len(inputs.arrays))
     stored, views = zip(*map(_as_stored, [inputs.weights, *inputs.arrays]), strict=True)
-    compiled = jax.jit(lambda *given: function(*map(operator.call, views, given)))
+    compiled = jax.jit(lambda *given: function(*map(operator.call, views, given, strict=True)))
     arrays = jax.device_put(stored)
     return lambda: jax.block_until_ready(compiled(*arrays))
 
