@@ -11,7 +11,7 @@ import pytest
 import fastloss as fl
 from fastloss._codegen.simd import lanes
 from fastloss._codegen.simd.entry import arithmetic
-from fastloss._codegen.sweep import _Step
+from fastloss._codegen.step import VisitedStep
 from fastloss.lang.declaration import Declaration
 
 from .processes import ROOT
@@ -59,7 +59,7 @@ def test_the_runtime_and_the_code_generator_name_no_loss(layer):
         (lambda x: lanes.where(x == 0, x, 1), "use equals"),
         (lambda x: lanes.where(x != 0, x, 1), "use equals"),
         (lambda x: lanes.where(x > 0, 0.5, -0.5), "cut to an integer"),
-        (lambda x: [(at := _Step(None, {}, {}, x)).add("k", x), at.add("k", x)], "two values"),
+        (lambda x: [(at := VisitedStep((), {}, {}, x)).add("k", x), at.add("k", x)], "two"),
     ],
 )
 def test_slips_in_a_hand_made_formula_raise(trace, message):

@@ -154,3 +154,33 @@ def test_opposite_infinities_in_different_pieces_of_a_sum(shape):
         with pytest.raises(ValueError, match="both inf and -inf"):
             call(0, y)
     assert np.isnan(bias(0, y, reduction="sum", errors="nan"))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_million_values_in_short_rows_have_the_bits_of_a_few(axis, rng):
+    z, w = rng.standard_normal((2**18 + 5, 4), np.float32), rng.random(2**18 + 5)
+    labels = rng.integers(4, size=len(z))
+    expected = -special.log_softmax(z.astype(float), 1)[np.arange(len(z)), labels]
+    z = z if axis else z.T.copy()
+    found = fl.cross_entropy(labels, L(z), axis=axis)
+    assert_allclose(found, expected, 1e-5)
+    assert_array_equal(
+        found[-99:], fl.cross_entropy(labels[-99:], L(z.take(range(-99, 0), 1 - axis)), axis=axis)
+    )
+    mean = fl.cross_entropy(labels, L(z), axis=axis, sample_weight=w, reduction="mean")
+    assert_allclose(mean, np.average(expected, weights=w), 1e-6)
+
+
+@pytest.mark.parametrize("kind", ["f2", "f4", "f8", ">f4", ">f8"])
+@pytest.mark.parametrize("step", [1, 2, -1])
+def test_whole_groups_of_results_stay_inside_out(kind, step, rng):
+    z, around = rng.standard_normal((203, 5), np.float32), np.full(410, 7, kind)
+    out = around[1:-1][::step][:203]
+    fl.entropy(L(z), out=out)
+    assert_allclose(out, special.entr(special.softmax(z, 1)).sum(1), 1e-3)
+    assert (around == 7).sum() == 410 - 203
+
+
+def test_the_mean_of_each_row_is_a_true_quotient():
+    ones = np.ones((100, 49), np.float32)  # 49 · (1 / 49) is not 1.
+    assert_array_equal(fl.l1_loss(0, ones, reduction="mean", axis=1), np.ones(100), strict=True)

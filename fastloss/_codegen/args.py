@@ -1,9 +1,11 @@
 """A kernel's view of its header, parameters and workspace."""
 
 from .abi import Header, Spec, Workspace, slot_place
+from .simd import stages
 from .simd.control import Variable, loop, when
 from .simd.entry import Arrays
 from .simd.lanes import F64, I64, Lanes, constant, where
+from .simd.memory import Address
 
 
 def ceil_quotient[N: (int, Lanes)](a: N, b: N) -> N:
@@ -14,6 +16,7 @@ class KernelArgs:
     def __init__(self, spec: Spec, arrays: Arrays) -> None:
         self.spec, self._known = spec, dict(spec.known)
         self._header, self._parameters, self.workspace = map(arrays.data, range(3))
+        self.carried = Address.on_stack(stages.BUFFER_BYTES)  # From stage to stage, in any sweep.
         self.record_bytes = 0  # The most that a sweep has needed, so far in the trace.
         self.classes, self.run = self._lengths(arrays)
         self.groups_per_run = ceil_quotient(self.run, self[Header.GROUP])

@@ -55,7 +55,8 @@ class Group:
         return self.refs[operand].pick(index, only, self.own).to(self.real)
 
     def sweep(self, *reducers: Reducer, wide: bool = False, only: Lanes | None = None) -> Named:
-        sweep = Sweep(self.args, self.refs, reducers, self.real, self.present, self.swept)
+        fission = not self.precise  # That trace is seldom run, and should compile fast.
+        sweep = Sweep(self.args, self.refs, reducers, self.real, self.present, self.swept, fission)
         self.swept = True
         rows = self.active if only is None else only
         return self.split.run(sweep, rows, F64 if wide else self.real)

@@ -8,13 +8,13 @@ prefetched.
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 
 from . import bundles
 from .abi import Header
 from .args import KernelArgs
 from .formula import CAREFUL_RUN, Named, Reducer, peak_key
 from .refs import Block, Ref, Tile
-from .simd import masked
 from .simd.control import Variable, block, each_bit, loop, repeat, when
 from .simd.lanes import (
     BOOL,
@@ -32,51 +32,12 @@ from .simd.lanes import (
     rebinding,
     where,
 )
+from .simd.stages import Stages
 from .simd.storage import Largest
 from .state import Record, State
+from .step import StagedStep, VisitedStep
 
 _RUN = 16  # Terms that one accumulator adds before it is emptied, which bounds its rounding error.
-
-
-class _Step:
-    """The formula's view of one vector."""
-
-    def __init__(self, state: State, values: Named, peaks: Named, index: Lanes) -> None:
-        self._state, self._values, self._peaks, self.index = state, values, peaks, index
-        self.terms: dict[str, tuple[Lanes, Lanes | None, Lanes | None]] = {}
-        self.lows: dict[str, tuple[Lanes, Lanes | None]] = {}
-        self.writes: dict[str, Lanes] = {}
-
-    def __getitem__(self, operand: str) -> Lanes:
-        return self._values[operand]
-
-    def peak(self, operand: str) -> Lanes:
-        return self._peaks[operand]
-
-    def add(self, key: str, a: Lanes, b: Lanes | None = None, only: Lanes | None = None) -> None:
-        self.terms[self._new(key)] = a, b, only
-
-    def least(self, key: str, value: Lanes, only: Lanes | None = None) -> None:
-        self.lows[self._new(key)] = value, only
-
-    def write(self, operand: str, value: Lanes) -> None:
-        self.writes[self._new(operand)] = value
-
-    def _new(self, key: str) -> str:
-        if key in self.terms or key in self.lows or key in self.writes:
-            raise ValueError(f"{key!r} gets two values in one step: give each a key of its own")
-        return key
-
-    def visit(self) -> _Step:
-        for reducer in self._state.reducers:
-            reducer.visit(self)
-        return self
-
-    def accumulate(self, into: Mapping[str, Variable]) -> None:
-        for key, (a, b, only) in self.terms.items():
-            into[key].set(masked.add(into[key].get(), a, b, only))
-        for key, (value, only) in self.lows.items():
-            into[key].set(masked.least(into[key].get(), value, only))
 
 
 class Sweep:
@@ -88,8 +49,9 @@ class Sweep:
         real: Kind,
         present: Lanes,
         again: bool,
+        fission: bool,
     ) -> None:
-        self._again = again
+        self._again, self._fission = again, fission
         self._careful = {key for reducer in reducers for key in reducer.cancelling if real != F64}
         self._args, self._refs, self._real, self._present = args, refs, real, present
         self._width, self._began = args.spec.width, now()
@@ -100,7 +62,7 @@ class Sweep:
         self.state = state = State(reducers, self._width)
         with when(constant(0, BOOL)):  # A rehearsal, to learn the keys. LLVM deletes it.
             blank = dict.fromkeys(self._reads, self._full(0))
-            seen = _Step(state, blank, blank, self._full(0)).visit()
+            seen = VisitedStep(reducers, blank, blank, self._full(0))
         state.sums = [*seen.terms, *(key for reducer in reducers for key in reducer.carries)]
         state.minima, self._writes = list(seen.lows), list(seen.writes)
 
@@ -160,7 +122,7 @@ class Sweep:
         return {key: result.get() for key, result in results.items()}
 
     def _block(self, row: Lanes, rows: Lanes, part: Block, peaks: Mapping[str, Variable]) -> Named:
-        along, state, width = self._args.along, self.state, self._width
+        state, width = self.state, self._width
         # Reading idle rows too is faster than skipping them, but they must not be written.
         masks = dict.fromkeys(self._reads, self._present) | dict.fromkeys(self._writes, rows)
         tiles = {name: Tile(self._refs[name], row, part, masks[name]) for name in masks}
@@ -170,18 +132,12 @@ class Sweep:
         self._raise_peaks(peaks, tiles, steps)
         settled = {name: peak.get() for name, peak in peaks.items()}
 
-        def for_this_row(value: Lanes) -> Lanes:
-            return where(along, value.lane(row).spread(width), value)
-
         sums = {key: Variable.of(self._full(0)) for key in state.sums}
         kept = {
             key: Variable.of(self._full(state.initial[key])) for key in state.sums + state.minima
         }
-        # Half a lane keeps the quotient clear of whole numbers, however it rounds.
-        bundle, lanes = self._args[Header.BUNDLE].to(F32), iota(I32, width).to(F32) + 0.5
-        index = Variable.of((lanes * (1 / bundle)).to(I32).to(self._real) + part.start)
-        stride = (self._args[Header.PITCH].to(F32) / bundle).to(self._real)
         length = CAREFUL_RUN if self._careful else _RUN
+        step = self._step(row, part, tiles, settled, length)
         # A vector that must be masked is a run by itself, which keeps the mask out of the loop.
         whole = part.whole if self._masked else steps
         position = Variable.of(constant(0, I64))
@@ -190,16 +146,7 @@ class Sweep:
             stop = minimum(run + length, whole)
             stop = where(run < whole, stop, steps) if self._masked else stop
             position.set(stop if self._masked else run + length)
-            with loop(run, stop) as step:
-                for tile in tiles.values():
-                    tile.prefetch(step, self._again)
-                values = {name: tiles[name].load(step, self._real) for name in self._reads}
-                with rebinding(self._began, for_this_row):
-                    at = _Step(state, values, settled, index.get()).visit()
-                    at.accumulate(kept)
-                    for name, value in at.writes.items():
-                        tiles[name].store(step, value)
-                index.set(index.get() + stride)
+            step.run(run, stop, tiles, kept, self._again)
             if self._masked:
                 with when(run >= whole):
                     inside = part.tail.unpacked(width)
@@ -219,6 +166,28 @@ class Sweep:
             tiles[name].move()
         found = {key: variable.get() for key, variable in (kept | sums).items()}
         return found | {peak_key(name): peak for name, peak in settled.items()}
+
+    def _step(
+        self, row: Lanes, part: Block, tiles: Mapping[str, Tile], peaks: Named, length: int
+    ) -> StagedStep:
+        args, real, width = self._args, self._real, self._width
+
+        def for_this_row(value: Lanes) -> Lanes:
+            return where(args.along, value.lane(row).spread(width), value)
+
+        # Half a lane keeps the quotient clear of whole numbers, however it rounds.
+        bundle, lanes = args[Header.BUNDLE].to(F32), iota(I32, width).to(F32) + 0.5
+        first = (lanes * (1 / bundle)).to(I32).to(real) + part.start
+        stride = (args[Header.PITCH].to(F32) / bundle).to(real)
+        stages = Stages(I32 if real == F32 else I64, args.carried, length)
+        index = stages.input(real, width, lambda step: first + step.to(real) * stride)
+        values = {
+            name: stages.input(real, width, partial(tiles[name].load, real=real))
+            for name in self._reads
+        }
+        with stages.recording(), rebinding(self._began, for_this_row):
+            at = VisitedStep(self.state.reducers, values, peaks, index)
+        return StagedStep(at, stages, self._fission)
 
     def _raise_peaks(
         self, peaks: Mapping[str, Variable], tiles: Mapping[str, Tile], steps: Lanes

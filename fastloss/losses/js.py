@@ -27,10 +27,6 @@ class JS(Formula):
     q: FormName
     one_temperature: bool = False
 
-    @property
-    def is_serial(self) -> bool:
-        return self.one_temperature  # Then the logarithms wait for two exponentials.
-
     def fits_float32(self, classes: int) -> bool:
         """Against logits, raw numbers give terms whose logarithms cancel."""
         return (self.p == "raw") == (self.q == "raw")
