@@ -13,8 +13,9 @@ import fastloss as fl
 from . import declared, table
 
 MEASURES, POINTWISE = (*table.MEASURES, "perplexity", "compare"), table.POINTWISE
+OF_LOGITS = "logsumexp", "softmax", "log_softmax"
 UFUNCS = "entr", "rel_entr", "xlogy"
-IGNORED, TEMPERATURE, SMOOTHING, STRENGTH = -100, 2.0, 0.1, 0.01
+IGNORED, TEMPERATURE, SMOOTHING, STRENGTH, GAMMA = -100, 2.0, 0.1, 0.01, 2.0
 MASKS = "masked", "finfo", "sparse"
 _DISTINCT = 2**21  # Random values to draw; larger inputs repeat them.
 
@@ -22,7 +23,7 @@ _DISTINCT = 2**21  # Random values to draw; larger inputs repeat them.
 @dataclass(frozen=True)
 class Case:
     function: str
-    # probabilities, logits, labels, values, bits, chances, deviations, densities or grid
+    # probabilities, logits, labels, values, densities, grid, or what the table names
     forms: tuple[str, ...]
     dtype: str = "float32"
     rows: int = 1
@@ -33,7 +34,7 @@ class Case:
     # easy, confident, near, masked, finfo (masked by the least finite number), sparse or subnormal
     data: str = "easy"
     # mean, sum, axis0, axis1, weights, row_weights, float64_weights, smoothing, temperature,
-    # ignore, gradient, accumulate or summary
+    # ignore, focal, log_link, gradient, accumulate or summary
     options: tuple[str, ...] = ()
 
     def __str__(self) -> str:
@@ -111,9 +112,10 @@ def _draw(case: Case, form: str, logits: np.ndarray, rng: np.random.Generator) -
         return np.where(
             ("ignore" in case.options) & (np.arange(len(labels)) % 5 == 1), IGNORED, labels
         )
-    if form in ("bits", "chances", "deviations"):
+    if form in ("bits", "signs", "chances", "amounts", "deviations"):
         chances = rng.uniform(0.01, 0.99, logits.shape)
-        return chances.round() if form == "bits" else chances
+        bits = chances.round()
+        return {"bits": bits, "signs": 2 * bits - 1, "amounts": bits * chances}.get(form, chances)
     return logits
 
 
@@ -172,10 +174,12 @@ def ours(case: Case, inputs: Inputs) -> Callable[[], Any]:
         for form, array in zip(case.forms, inputs.arrays, strict=True)
     ]
     candidates = {
-        "axis": (case.axis, case.axis != -1 and case.function in MEASURES),
+        "axis": (case.axis, case.axis != -1 and case.function in (*MEASURES, *OF_LOGITS)),
         "reduction": (case.reduction, case.reduction != "none"),
         "label_smoothing": (SMOOTHING, "smoothing" in case.options),
         "ignore_index": (IGNORED, "ignore" in case.options),
+        "gamma": (GAMMA, "focal" in case.options),
+        "log_link": (True, "log_link" in case.options),
         "l2": (STRENGTH, case.function in ("penalty", "structural_risk")),
     }
     options = {name: value for name, (value, used) in candidates.items() if used}

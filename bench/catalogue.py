@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from .cases import Case
-from .table import ROWS, Row
+from .cases import OF_LOGITS, Case
+from .table import MEASURES, ROWS, Row
 
 P, Z, LABELS, VALUES = "probabilities", "logits", "labels", "values"
 LARGE, MEDIUM = 2**25, 10**5
@@ -49,6 +49,13 @@ def _usual_cases(row: Row) -> list[Case]:
 _LISTED = {case.function for case in FUNCTIONS}
 FUNCTIONS += [Case(name, (P, Z)) for name in ("kl_divergence", "js_divergence")]
 FUNCTIONS += [case for row in ROWS if row.name not in _LISTED for case in _usual_cases(row)]
+FUNCTIONS += [Case(name, (Z,)) for name in OF_LOGITS]
+FUNCTIONS += [
+    Case("brier_score", (LABELS, Z)),
+    Case("cross_entropy", (LABELS, Z), options=("focal",)),
+    Case("binary_cross_entropy", ("bits", Z), options=("mean", "focal")),
+    Case("tweedie_deviance", ("amounts", VALUES), options=("mean", "log_link")),
+]
 CORE = FUNCTIONS[:7]
 ENTROPY, LOSS, KL, COMPARE = FUNCTIONS[0], FUNCTIONS[2], FUNCTIONS[6], FUNCTIONS[10]
 
@@ -119,11 +126,18 @@ def _core() -> list[Case]:
     ]
 
 
+def _is_short(case: Case) -> bool:
+    """Whether short rows of it are timed: the lesser measures, of logits."""
+    rowwise = case.function in (*MEASURES, *OF_LOGITS) and case.function not in _LISTED
+    return rowwise and case.forms[-1] == Z and case.forms[0] != LABELS
+
+
 SUITES = {
     "core": _core(),
     "pipeline": pipeline(LARGE),
     "awkward": awkward(LARGE),
     "family": [sized(case, LARGE) for case in FUNCTIONS[len(CORE) :]],
+    "short": [sized(case, LARGE, 10) for case in FUNCTIONS[len(CORE) :] if _is_short(case)],
     "user": [
         *(
             sized(Case(name, (VALUES,) * 2, options=("mean",)), LARGE)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from .cases import IGNORED, MASKS, MEASURES, SMOOTHING, STRENGTH, TEMPERATURE, Case
+from .cases import GAMMA, IGNORED, MASKS, MEASURES, SMOOTHING, STRENGTH, TEMPERATURE, Case
 from .declared import FORMULAS
 from .table import TABLE
 
@@ -74,6 +74,7 @@ class Formulas:
             loss = self.logsumexp(q) - self.take(q, labels)
         else:
             loss = -self.xp.log(self.take(q, labels))
+        loss = loss * self.xp.expm1(-loss) ** GAMMA if "focal" in self.case.options else loss
         return self.xp.where(p == IGNORED, 0, loss) if "ignore" in self.case.options else loss
 
     perplexity = cross_entropy
@@ -108,9 +109,21 @@ class Formulas:
         return ((terms[..., 1:] + terms[..., :-1]) * steps).sum(-1) / 2
 
     def binary_cross_entropy(self, t: Any, y: Any) -> Any:
-        if self.case.forms[1] == "logits":
-            return self.softplus(y) - t * y
-        return self.from_table(t, y)
+        if self.case.forms[1] != "logits":
+            return self.from_table(t, y)
+        loss = self.softplus(y) - t * y
+        if "focal" not in self.case.options:
+            return loss
+        return loss * (t - 1 / (1 + self.xp.exp(-y))) ** GAMMA  # As torchvision has it.
+
+    def brier_score(self, p: Any, q: Any) -> Any:
+        if self.case.forms[0] != "labels":
+            return self.from_table(p, q)
+        q = self.softmax(q)
+        return (q * q).sum(self.axis) - 2 * self.take(q, p) + 1
+
+    def tweedie_deviance(self, t: Any, y: Any) -> Any:
+        return self.from_table(t, self.xp.exp(y) if "log_link" in self.case.options else y)
 
     def entr(self, x: Any) -> Any:
         return -self.xlogy(x, x)

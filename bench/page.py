@@ -131,6 +131,7 @@ def _speeds(figures: Figures) -> list[str]:
             "Short and huge rows, layouts, half types", large, races["pipeline"], "ms", on_target
         ),
         _speed("The other functions", large, races["family"], "ms", on_target),
+        _speed("Some of those, on rows of 10", large, races["short"], "ms", on_target),
         _speed("Users' own losses", large, races["user"], "ms", on_target),
         _speed("Hard data", "The target is a gain of 1.5.", races["hard"], "ms", at_least(1.5)),
         _awkward(figures),

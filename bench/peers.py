@@ -61,6 +61,9 @@ def scipy(case: Case, inputs: Inputs) -> Timed:
         def logsumexp(self, z: Any) -> Any:
             return special.logsumexp(z, self.axis)
 
+        def softmax(self, z: Any) -> Any:
+            return special.softmax(z, self.axis)
+
         def entropy(self, p: Any) -> Any:
             return super().entropy(p) if "logits" in case.forms else special.entr(p).sum(self.axis)
 
@@ -92,7 +95,7 @@ def torch(case: Case, inputs: Inputs, compiled: bool = False) -> Timed:
             return z.softmax(self.axis)
 
         def cross_entropy(self, p: Any, q: Any) -> Any:
-            if case.forms != ("labels", "logits"):
+            if case.forms != ("labels", "logits") or "focal" in case.options:
                 return super().cross_entropy(p, q)
             rows = (q, p) if case.layout == "NCHW" else (q.reshape(-1, case.classes), p.reshape(-1))
             smoothing = SMOOTHING * ("smoothing" in case.options)
@@ -102,7 +105,7 @@ def torch(case: Case, inputs: Inputs, compiled: bool = False) -> Timed:
         perplexity = cross_entropy
 
         def binary_cross_entropy(self, t: Any, y: Any) -> Any:
-            if case.forms[1] == "logits":
+            if case.forms[1] == "logits" and "focal" not in case.options:
                 return functional.binary_cross_entropy_with_logits(y, t, reduction="none")
             return super().binary_cross_entropy(t, y)
 

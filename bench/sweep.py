@@ -9,7 +9,7 @@ import sys
 from dataclasses import replace
 
 from . import catalogue, peers
-from .cases import MASKS, MEASURES, POINTWISE, Case
+from .cases import MASKS, MEASURES, OF_LOGITS, POINTWISE, Case
 from .changing import changing_over_repeated
 from .cliffs import Cliff, cliffs
 from .race import LIMIT, OURS, Race, race
@@ -22,7 +22,7 @@ def _log_uniform(rng: random.Random, low: float, high: float) -> int:
 
 
 def _options(rng: random.Random, case: Case) -> tuple[str, ...]:
-    if case.options and case.options != ("mean",):  # A gradient or an Accumulator.
+    if case.options and case.options != ("mean",):  # A gradient, an Accumulator or a variant.
         return case.options
     pointwise = case.function in POINTWISE
     reduces = (pointwise or case.function in MEASURES) and case.function != "compare"
@@ -41,7 +41,7 @@ def _options(rng: random.Random, case: Case) -> tuple[str, ...]:
 
 def _classes(rng: random.Random, case: Case, values: int) -> int:
     """Few columns and few rows are as likely as the shapes between."""
-    if case.function not in (*MEASURES, *POINTWISE):
+    if case.function not in (*MEASURES, *POINTWISE, *OF_LOGITS):
         return min(values, 1001)
     short = _log_uniform(rng, 2, 100)
     return max(2, min(values, rng.choice([short, _log_uniform(rng, 100, 2e5), values // short])))

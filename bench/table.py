@@ -13,7 +13,7 @@ DISTRIBUTION = "distribution"
 
 class Row(NamedTuple):
     name: str
-    # What each array holds: a DISTRIBUTION, or values, bits, chances or deviations.
+    # What each array holds: a DISTRIBUTION, or values, bits, signs, chances, amounts or deviations.
     operands: tuple[str, ...]
     # One element's term in mpmath. Of distributions, it takes the probabilities' logarithms.
     exact: Callable[..., Any]
@@ -36,6 +36,20 @@ def _expected(log_p: Any, value: Any) -> Any:
 def _js(a: Any, b: Any) -> Any:
     middle = mp.log((mp.exp(a) + mp.exp(b)) / 2)
     return 0 if a == b else (_expected(a, a - middle) + _expected(b, b - middle)) / 2
+
+
+def tweedie(y: Any, mean: Any, power: Any) -> Any:
+    with mp.extradps(700):  # Its terms cancel, and may be as large as 1e600.
+        a, b = 2 - mp.mpf(power), 1 - mp.mpf(power)
+        if power == 1:
+            return 2 * ((y * mp.log(y / mean) if y else 0) - y + mean)
+        if power == 2:
+            return 2 * (mp.log(mean / y) + y / mean - 1)
+        return 2 * (max(y, 0) ** a / (a * b) - y * mean**b / b + mean**a / a)
+
+
+def renyi(a: Any, b: Any, alpha: Any) -> Any:
+    return 0 if a == -mp.inf else mp.exp(alpha * a + (1 - mp.mpf(alpha)) * b)
 
 
 ONE, TWO, VALUES = (DISTRIBUTION,), (DISTRIBUTION,) * 2, ("values",) * 2
@@ -88,6 +102,79 @@ ROWS = [
         lambda xp, p, q: (xp.sqrt(p) - xp.sqrt(q)) ** 2 / 2,
         finish=lambda xp, total: xp.sqrt(total),
         atol=(1e-14, 1e-15),
+    ),
+    Row(
+        "total_variation",
+        TWO,
+        lambda a, b: abs(mp.exp(a) - mp.exp(b)) / 2,
+        lambda xp, p, q: abs(p - q) / 2,
+        atol=(1e-14, 1e-15),
+    ),
+    Row(
+        "jeffreys_divergence",
+        TWO,
+        lambda a, b: 0 if a == b else (mp.exp(a) - mp.exp(b)) * (a - b),
+        lambda xp, p, q: (p - q) * xp.log(p / q),
+        atol=(1e-14, 1e-18),
+    ),
+    Row(
+        "brier_score",
+        TWO,
+        lambda a, b: (mp.exp(a) - mp.exp(b)) ** 2,
+        lambda xp, p, q: (p - q) ** 2,
+        atol=(1e-14, 1e-18),
+    ),
+    Row(
+        "renyi_entropy",
+        ONE,
+        lambda a, alpha: renyi(a, 0, alpha),
+        lambda xp, p, alpha: p**alpha,
+        finish=lambda xp, total: xp.log(total) / (1 - 0.625),
+        parameters={"alpha": 0.625},
+    ),
+    Row(
+        "renyi_divergence",
+        TWO,
+        renyi,
+        lambda xp, p, q, alpha: p * (p / q) ** (alpha - 1),
+        finish=lambda xp, total: xp.log(total) / (1.75 - 1),
+        parameters={"alpha": 1.75},
+        atol=(1e-14, 1e-15),
+    ),
+    Row(
+        "pinball_loss",
+        VALUES,
+        lambda t, y, quantile: max(quantile * (t - y), (1 - mp.mpf(quantile)) * (y - t)),
+        lambda xp, t, y, quantile: xp.maximum(quantile * (t - y), (quantile - 1) * (t - y)),
+        parameters={"quantile": 0.3},
+    ),
+    Row(
+        "log_cosh_loss",
+        VALUES,
+        lambda t, y: mp.log(mp.cosh(t - y)),
+        lambda xp, t, y: xp.logaddexp(t - y, y - t) - 0.6931471805599453,
+    ),
+    Row(
+        "hinge_loss",
+        ("signs", "values"),
+        lambda t, y: max(mp.mpf(0), 1 - t * y),
+        lambda xp, t, y: xp.where(t * y < 1, 1 - t * y, 0.0),
+    ),
+    Row(
+        "sampled_kl",
+        VALUES,
+        lambda a, b: mp.expm1(b - a) - (b - a),
+        lambda xp, a, b: xp.expm1(b - a) - (b - a),
+    ),
+    Row(
+        "tweedie_deviance",
+        ("amounts", "deviations"),
+        tweedie,
+        lambda xp, y, mean, power: (
+            2 * y ** (2 - power) / ((1 - power) * (2 - power))
+            + 2 * mean ** (1 - power) * (mean / (2 - power) - y / (1 - power))
+        ),
+        parameters={"power": 1.625},
     ),
 ]
 TABLE = {row.name: row for row in ROWS}

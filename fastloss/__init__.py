@@ -11,17 +11,27 @@ from .evaluate.comparison import Report, compare
 from .evaluate.objectives import grad_and_hessian, structural_risk, value_and_grad
 from .losses import ufuncs as _ufuncs
 from .losses.binary import binary_cross_entropy
+from .losses.brier import brier_score
 from .losses.continuous import continuous_kl
 from .losses.cross_entropy import cross_entropy, perplexity
 from .losses.distances import l1_loss, l2_loss
 from .losses.entropy import entropy
 from .losses.gaussian import gaussian_kl
 from .losses.hellinger import hellinger_distance
+from .losses.hinge import hinge_loss
 from .losses.huber import huber_loss
 from .losses.information import self_information
+from .losses.jeffreys import jeffreys_divergence
 from .losses.js import js_divergence
 from .losses.kl import kl_divergence
+from .losses.log_cosh import log_cosh_loss
 from .losses.penalty import penalty
+from .losses.pinball import pinball_loss
+from .losses.renyi import renyi_divergence, renyi_entropy
+from .losses.sampled_kl import sampled_kl
+from .losses.softmax import log_softmax, logsumexp, softmax
+from .losses.total_variation import total_variation
+from .losses.tweedie import tweedie_deviance
 
 code_digest()  # Now, while the files still hold the code that was imported.
 del code_digest
@@ -32,6 +42,7 @@ __all__ = [
     "Logits",
     "Report",
     "binary_cross_entropy",
+    "brier_score",
     "compare",
     "continuous_kl",
     "cross_entropy",
@@ -41,18 +52,30 @@ __all__ = [
     "get_num_threads",
     "grad_and_hessian",
     "hellinger_distance",
+    "hinge_loss",
     "huber_loss",
+    "jeffreys_divergence",
     "js_divergence",
     "kl_divergence",
     "l1_loss",
     "l2_loss",
     "lang",
+    "log_cosh_loss",
+    "log_softmax",
+    "logsumexp",
     "penalty",
     "perplexity",
+    "pinball_loss",
     "rel_entr",
+    "renyi_divergence",
+    "renyi_entropy",
+    "sampled_kl",
     "self_information",
     "set_num_threads",
+    "softmax",
     "structural_risk",
+    "total_variation",
+    "tweedie_deviance",
     "value_and_grad",
     "xlogy",
 ]

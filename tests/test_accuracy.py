@@ -106,7 +106,7 @@ def test_counts(name, integer, rng):
     top = 1 if integer is bool else np.iinfo(integer).max
     counts = rng.integers(top, size=(2, 20, 21), dtype=integer, endpoint=True)
     counts[..., 0], counts[:, :3, 1:], counts[1, 3] = top, 1, counts[0, 3]
-    marks = integer is bool and name == "cross_entropy"
+    marks = integer is bool and name in ("cross_entropy", "brier_score")
     check(name, list(counts[: len(TABLE[name].operands)]), normalize=marks or None)
 
 
@@ -124,6 +124,8 @@ def test_numbers_as_they_are(name, forms, dtype, rng):
         if name.endswith("divergence") and "logits" in forms:  # Here p·log p is a term by itself.
             own = [oracle.terms("entropy", sample[0], normalize=False) for sample in samples]
             scales = [scale + sum(map(abs, row)) for scale, row in zip(scales, own, strict=True)]
+        if name.startswith("renyi"):  # The error is that of the sum inside the logarithm.
+            scales = [abs(finish(sum(row))) + 1 for row in terms]
         results = oracle.function(name)(*arguments, normalize=False)
         oracle.assert_accurate(results, [finish(sum(row)) for row in terms], name, scales=scales)
 

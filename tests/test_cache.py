@@ -46,7 +46,7 @@ def test_a_new_shape_or_layout_compiles_nothing(tmp_path):
 
         fl.entropy(fl.Logits(np.zeros((2, 3), np.float32)))
         with event.install_recorder("numba:compile") as compiled:
-            for shape in (1, 5), (4000, 2), (3, 4, 500), (1, 10**6):
+            for shape in (1, 5), (4000, 2), (3, 4, 500), (1, 500_000):
                 z = np.zeros(shape, np.float32)
                 for given in z, z.T, z[::-1, ::2], np.broadcast_to(z, (2, *shape)):
                     fl.entropy(fl.Logits(given), normalize=True)

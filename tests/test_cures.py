@@ -88,6 +88,16 @@ AS_FLOATS = "convert: to read them as floats, and missing values as NaN"
 NO_MASS = "convert: if the masked entries are classes without mass, or stand for 0"
 UNION = "convert: if they really share none"
 CASES = [
+    case(fl.hinge_loss, {"target": BITS, "prediction": CHANCES}, {"signs": [0.1, 1.2, 0.4]}),
+    case(
+        fl.brier_score,
+        {"p": BITS, "q": L(log(CHANCES / (1 - CHANCES)))},
+        {
+            "binary": (BITS - CHANCES) ** 2,
+            "multi-hot": ((BITS - softmax(log(CHANCES / (1 - CHANCES)))) ** 2).sum(),
+            "normalize": ((BITS / 2 - softmax(log(CHANCES / (1 - CHANCES)))) ** 2).sum(),
+        },
+    ),
     # Labels.
     case(CE, {"p": [1, 2, 3], "q": Q}, {"classes": RIGHT}),
     case(CE, {"p": [3, 3], "q": Q[1:]}, {"classes": -log(Q[1:, 2])}),

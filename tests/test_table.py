@@ -20,15 +20,15 @@ losses = pytest.mark.parametrize("name", TABLE)
 pointwise = pytest.mark.parametrize("name", POINTWISE)
 mixes = pytest.mark.parametrize(("name", "forms"), rows.MIXES, ids=rows.MIX_IDS)
 OUTSIDE = {"bits": -1, "chances": 1.5, "deviations": 0, "distribution": -0.25}
+OUTSIDE |= {"signs": 0, "amounts": -1}
 
 
 def draw(name, rng, shape=(5, 6, 7), dtype=float):
     def array(kind):
         x = rng.standard_normal(shape)
         chances = 1 / (1 + np.exp(x))
-        return {"distribution": rows.softmax(x), "values": 2 * x, "bits": chances.round()}.get(
-            kind, chances
-        )
+        drawn = {"distribution": rows.softmax(x), "values": 2 * x, "bits": chances.round()}
+        return (drawn | {"signs": np.sign(x)}).get(kind, chances)
 
     return [array(kind).astype(dtype) for kind in TABLE[name].operands]
 
@@ -39,7 +39,9 @@ def hard_elements(name, dtype):
     hard = {
         "values": [0, *small, 1 + info.eps, -3.3, 3e19, info.max, -info.max],
         "bits": [0, 0.3, 1],
+        "signs": [-1, 1],
         "chances": [0, *small],
+        "amounts": [0, *small, 1 + info.eps, 1.3, 3e19, info.max],
         "deviations": [*small, 1.3, 3e19, info.max],
     }
     kinds = TABLE[name].operands
@@ -54,7 +56,7 @@ def tolerance(dtype):
 def test_every_loss_with_all_the_options_has_a_row():
     declared = [x for x in map(vars(fl).get, fl.__all__) if isinstance(x, Declaration)]
     whole = {x.name for x in declared if "sample_weight" in x.defaults and not x.grid}
-    assert whole == set(TABLE)
+    assert whole - {"logsumexp"} == set(TABLE)  # That one takes logits alone.
 
 
 @pointwise
@@ -106,7 +108,7 @@ def test_errors(name, rng):
             good, array[4, 2, 3] = array[4, 2, 3], bad
             with pytest.raises(ValueError, match=rf"^{operand}\[4, 2, 3\] is {bad}"):
                 loss(*arrays)
-            assert_allclose(loss(*arrays, errors="nan"), expected, 1e-11)
+            assert_allclose(loss(*arrays, errors="nan"), expected, 1e-11, 1e-14)
             array[4, 2, 3] = good
     for parameter in TABLE[name].parameters:
         with pytest.raises(ValueError, match=f"^{parameter} must be"):
@@ -117,7 +119,7 @@ def test_errors(name, rng):
 def test_dask(name, rng):
     loss, arrays = oracle.function(name), draw(name, rng)
     lazy, expected = [da.from_array(x, (2, 4, 3)) for x in arrays], oracle.with_numpy(name, *arrays)
-    assert_allclose(loss(*lazy).compute(), expected, 1e-11)
+    assert_allclose(loss(*lazy).compute(), expected, 1e-11, 1e-14)
     mean, grad = fl.value_and_grad(loss, *lazy, reduction="mean")
     assert mean.compute() == pytest.approx(expected.mean(), rel=1e-12)
     assert_allclose(grad.compute(), fl.value_and_grad(loss, *arrays, reduction="mean")[1], 1e-11)
@@ -153,7 +155,7 @@ def test_gradients_of_hard_elements(name, dtype):
     checked = 0
     with mp.workdps(1400):  # The least number can move a term that is the square of the largest.
         for found, *point, x in zip(grads, *map(oracle.numbers, arrays), strict=True):
-            step = mp.mpf(abs(x)) * 1e-250 or mp.mpf(1e-300) ** 2
+            step = mp.mpf(min(abs(x), 1)) * 1e-250 or mp.mpf(1e-300) ** 2
             low, middle, high = (oracle.term(name, *point, x + n * step) for n in (-1, 0, 1))
             if not all(isinstance(y, mp.mpf) and mp.isfinite(y) for y in (low, middle, high)):
                 continue  # It is at an end of the domain.

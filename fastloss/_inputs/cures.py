@@ -1,6 +1,8 @@
 """Every cure that an error can suggest. tests/test_cures.py follows each one."""
 
+import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from .errors import Cure
@@ -36,6 +38,17 @@ def logits(*names: str) -> Cure:
 def binary(p: str, q: str, of_logits: bool) -> Cure:
     call = f"binary_cross_entropy({p}, {f'Logits({q})' if of_logits else q})"
     return Cure("binary", "if each number is a yes-or-no prediction of its own", call=call)
+
+
+def as_squared_error(cure: Cure) -> Cure:
+    """`binary`, for the Brier score."""
+    call = cure.call.replace("binary_cross_entropy", "l2_loss")
+    sigmoid = r"1 / (1 + np.exp(np.negative(\1)))"
+    return replace(cure, call=re.sub(r"Logits\((.*)\)(?=\))", sigmoid, call))
+
+
+def signs(name: str) -> Cure:
+    return Cure("signs", "for labels of 0 and 1", arguments={name: f"2.0 * np.asarray({name}) - 1"})
 
 
 def histogram(*names: str) -> Cure:

@@ -46,8 +46,8 @@ class InputError(Exception):
     def __str__(self) -> str:
         return "; ".join([self.fact, *map(str, self.cures)])
 
-    def keep(self, applies: Callable[[Cure], bool]) -> None:
-        self.cures = tuple(filter(applies, self.cures))
+    def keep(self, offered: Callable[[Cure], Cure | None]) -> None:
+        self.cures = tuple(filter(None, map(offered, self.cures)))
 
 
 class InputValueError(InputError, ValueError):

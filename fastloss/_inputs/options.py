@@ -47,5 +47,12 @@ def choice(name: str, value: Any, *choices: Any) -> Any:
     return choices[choices.index(value)]
 
 
+def axis_numbers(axis: Any, ndim: int) -> tuple[int, ...]:
+    axes = [axis_number(a, ndim) for a in (axis if isinstance(axis, tuple | list) else [axis])]
+    if len(set(axes)) < len(axes):
+        raise ValueError(f"axis={axis!r} names an axis twice")
+    return tuple(sorted(axes))
+
+
 def axis_number(axis: Any, ndim: int) -> int:
     return np.lib.array_utils.normalize_axis_index(integer("axis", axis), ndim)

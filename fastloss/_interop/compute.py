@@ -37,7 +37,7 @@ def compute(
                 return result
         return _compute_in_full(loss, arguments, values, out, request, centre, classes)
     except InputError as error:
-        error.keep(loss.takes)
+        error.keep(loss.offered)
         raise
 
 
@@ -67,15 +67,18 @@ def _compute_in_full(
         return result
     value, *grads = result
     grads = [x.placement.restored(grad) for x, grad in zip(variables, grads, strict=True)]
-    if out is None:
-        return value, *grads
-    if is_lazy(grads[0]):
+    return (value, *grads) if out is None else (value, fill(out, grads[0], "gradient"))
+
+
+def fill(out: Any, result: Any, what: str) -> Any:
+    """For a result that could not be written there in the first place."""
+    if is_lazy(result):
         raise ValueError(_NO_LAZY_OUT)
     view = as_output(out)
-    check_shape(view, grads[0].shape, "gradient")
-    assign(view, grads[0])
+    check_shape(view, result.shape, what)
+    assign(view, result)
     deliver(out, view)
-    return value, out
+    return out
 
 
 def _by_position(

@@ -64,7 +64,7 @@ class _BlockCall:
                     self.loss, arguments, self.values, None, self.request, self.centre
                 )
         except InputError as error:
-            error.keep(self.loss.takes)
+            error.keep(self.loss.offered)
             if not isinstance(error, InvalidValueError):
                 raise
             moved = error.moved({**dict.fromkeys(given, ()), **origins})

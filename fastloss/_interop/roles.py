@@ -19,7 +19,8 @@ class Roles(Loss):
         """New arguments and values, from those of a call that has the `adapted` one."""
         raise NotImplementedError
 
-    def takes(self, cure: Cure) -> bool:
+    def offered(self, cure: Cure) -> Cure | None:
+        """The cure as it serves this loss, if it does."""
         raise NotImplementedError
 
 

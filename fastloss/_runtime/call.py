@@ -131,6 +131,8 @@ class Loss:
     arguments: tuple[str, ...]  # Those, and then the arrays that are given by keyword.
     keywords: tuple[str, ...]  # The options and parameters, in the order that values come in.
     option_count: int
+    # Whether the result has an element for each of the first argument's, which it may replace.
+    works_in_place = False
 
     def settle(self, values: Sequence[Any], temperatures: Mapping[str, float]) -> Settings:
         raise NotImplementedError

@@ -141,6 +141,7 @@ def run(
     view = target = as_output(out)
     overlaps = [n for n, a in enumerate(arrays) if a is not None and _overlap(a, view)]
     variables = [loss.arguments.index(operand) for operand, _ in request.derivatives]
+    variables = variables or [0] * loss.works_in_place
     in_place = bool(overlaps) and overlaps == variables and _same(arrays[variables[0]], view)
     if overlaps and not in_place:
         target = np.empty(view.shape, view.dtype)
@@ -152,7 +153,7 @@ def run(
     if target is not view:
         view[...] = target
     deliver(out, view)
-    return (result[0], out) if variables else out
+    return (result[0], out) if request.derivatives else out
 
 
 def _borrow(
@@ -238,7 +239,7 @@ def _find(
 def _prepare(layout: Layout, request: Request, out: Array | None, in_place: bool) -> Prepared:
     match request.kind:
         case "value":
-            return results.value(layout, out)
+            return results.value(layout, out, (), in_place)
         case "derivatives":
             return gradients.prepare(layout, request.derivatives, out, in_place)
         case "moments":

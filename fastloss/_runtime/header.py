@@ -89,7 +89,7 @@ def _walk(words: Sequence[int], operands: int) -> tuple[tuple[int, int], ...]:
     """The words that choose between a kernel's paths, and say nothing of lengths or addresses."""
     places = [int(word) for word in Header if word <= Header.GROUP]
     for number in range(operands):
-        first = abi.slot_place(number, 0)
+        first = abi.slot_place(number, 0)  # TRANSFER is an address, or 0 for an absent operand.
         places += [first + Slot.DIRECT] if words[first + Slot.TRANSFER] else [first + Slot.TRANSFER]
     return tuple((place, int(words[place])) for place in places)
 

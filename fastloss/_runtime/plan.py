@@ -68,7 +68,7 @@ class Plan:
     def tally(
         self, arrays: list[Array], scale: float = 0.0, centre: float | None = None
     ) -> list[float]:
-        """Run, and return TALLY's sums over all tasks."""
+        """Run, and return TALLY's sums over all tasks. A plan that writes its rows has none."""
         workspace = self.run(arrays, scale, centre)
         sums = workspace[-_TALLY:].tolist()
         # The kernel sees inf meet -inf only within a piece of the elements.

@@ -19,7 +19,7 @@ from .layout import Layout
 from .plan import Plan
 
 type Prepared = Callable[..., Any]
-# The sums of weighted values and of weights: numbers, or arrays if some axes are kept.
+# The dividend and the divisor of a mean: numbers, or arrays if some axes are kept.
 type Totals = list[Any]
 _empty = np.empty
 _LIGHTEST, _HEAVIEST = 1e-290, 1e290
@@ -107,6 +107,8 @@ def value(
 
         return reduced
     each = call.each_element
+    # Bad input must be found while the array that the result replaces is still whole.
+    check = Plan(layout).run if in_place and call.raises and not derivatives else None
     dtype, place = call.dtype, layout.place(RESULT_SHAPE)
     allocate = layout.allocator() if each and not call.sizer else None  # Or else in C order.
     model = (
@@ -120,6 +122,8 @@ def value(
     def per_sample(arrays: list[Any], out: Array | None = None, scale: float = unit) -> Any:
         if out is None:
             out = allocate(arrays) if allocate else _empty(arrays[place], dtype)
+        elif check:
+            check(arrays)
         arrays.append(out)
         run(arrays, scale)
         return out if shape else out[()]
@@ -135,7 +139,8 @@ def totals(
 ) -> Callable[..., Totals]:
     """The prepared function takes the arrays, and the scale of any derivatives.
 
-    `for_mean`, only their quotient counts, so the kernel may divide and leave a weight of 1.
+    It gives the sums of weighted values and of weights. `for_mean`, only their quotient counts,
+    so the kernel may divide and leave a divisor of 1.
     """
     call = layout.call
     if (reduced := call.reduced) is None:

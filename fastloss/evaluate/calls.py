@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from .._interop.compute import compute
 from .._runtime.call import Request
 from ..lang.declaration import Declaration
 
@@ -55,4 +54,4 @@ def compute_by_name(
 ) -> Any:
     arguments = (*positional, *map(named.get, loss.keyword_arrays))
     values, classes = tuple(map(named.get, loss.keywords)), loss.labels and named["classes"]
-    return compute(loss, arguments, values, out, request, centre, classes)
+    return loss.compute(arguments, values, out, request, centre, classes)

@@ -50,8 +50,8 @@ class _Columns(Rowwise):
         call.columns |= dict.fromkeys(["same_top"] * both + ["counted"], np.dtype(bool))
         return call
 
-    def takes(self, cure: Cure) -> bool:
-        return super().takes(cure) and cure.options.get("normalize") is not False
+    def offered(self, cure: Cure) -> Cure | None:
+        return None if cure.options.get("normalize") is False else super().offered(cure)
 
 
 _COMPARE, _SCORES = _Columns("compare", "p", "q"), _Columns("scores", "q")

@@ -10,6 +10,7 @@
 
 from .decorators import pointwise, rowwise
 from .distributions.nodes import Distribution, difference
+from .distributions.ratio import log_ratio
 from .domains import BASE, FINITE, NON_NEGATIVE, NUMBER, POSITIVE, PROBABILITY, interval
 from .graph import Expr, TraceError
 from .math import (
@@ -46,6 +47,7 @@ __all__ = [
     "interval",
     "log",
     "log1p",
+    "log_ratio",
     "max",
     "maximum",
     "minimum",

@@ -42,6 +42,7 @@ class Declaration(Roles):
     options: ClassVar[Mapping[str, Any]]  # With their defaults. Every loss of the kind has them,
     fixed: ClassVar[Mapping[str, Any]] = {}  # but these cannot be given.
     keyword_arrays: ClassVar[tuple[str, ...]] = (SAMPLE_WEIGHT,)
+    compute: ClassVar[Callable[..., Any]] = compute  # What every call goes through.
 
     def __init__(self, signature: Signature, graph: Graph) -> None:
         self.signature, self.graph, self.domains = signature, graph, dict(signature.domains)
@@ -128,7 +129,7 @@ class Declaration(Roles):
         )
         scope = {
             "__name__": __name__,
-            "__compute": compute,
+            "__compute": type(self).compute,
             "__loss": self,
             "__request": JUST_VALUE,
         }
@@ -171,10 +172,10 @@ class Declaration(Roles):
         """The graph without the branches that these facts rule out."""
         return Graph.of(rewrite(self.graph.root, {"fact": lambda x: x.data in facts, **rules}))
 
-    def takes(self, cure: Cure) -> bool:
+    def offered(self, cure: Cure) -> Cure | None:
         if not {*cure.options, *cure.arguments} <= {*self.positional, *self.defaults}:
-            return False
-        return cure.for_labels in (None, self.labels in cure.arguments)
+            return None
+        return cure if cure.for_labels in (None, self.labels in cure.arguments) else None
 
     @property
     def identity(self) -> tuple[Any, ...]:

@@ -73,6 +73,9 @@ def interval(low: float, high: float, *, open_low: bool = False, open_high: bool
     return Domain(low, high, text.replace(".0]", "]").replace(".0)", ")"), open_low, open_high)
 
 
+NO_LEEWAY = math.inf, -math.inf  # For a parameter whose very value may select the code.
+
+
 class Optional(Domain):
     """For a keyword that None or 0 switches off."""
 
@@ -87,6 +90,14 @@ class _Base(Domain):
         return {FACTOR: 1.0 if value is None else 1 / math.log(self.number(name, value))}
 
 
+class _Flag(Domain):
+    leeway = NO_LEEWAY
+
+    def parameters(self, name: str, value: Any) -> dict[str, float]:
+        return {name: 1} if options.choice(name, value, False, True) else {}
+
+
+FLAG: Domain = _Flag(0, 1, "True or False")
 NUMBER = Domain(-math.inf, math.inf, "a number")
 FINITE = Domain(-math.inf, math.inf, "finite", open_low=True, open_high=True)
 POSITIVE = Domain(0, math.inf, "positive and finite", open_low=True, open_high=True)

@@ -43,9 +43,13 @@ class Pointwise(Declaration):
             raise TraceError("lang.sum and lang.max need a row: use lang.rowwise, or reduction=")
         return root
 
+    def array_domains(self, facts: frozenset[str]) -> dict[str, Domain]:
+        return self.domains
+
     def bind(self, inputs: Mapping[str, Input], settings: Settings, request: Request) -> Call:
         operands, options = {name: inputs[name] for name in self.positional}, settings.options
-        domains = {name: self.domains.get(name, NUMBER) for name in operands}
+        declared = self.array_domains(settings.facts)
+        domains = {name: declared.get(name, NUMBER) for name in inputs if name != SAMPLE_WEIGHT}
         refuse_logits(inputs, [name for name, domain in domains.items() if domain.of_logits])
         logits = [name for name, given in operands.items() if given.logits]
         domains |= {name: domains[name].of_logits or NUMBER for name in logits}
@@ -55,17 +59,19 @@ class Pointwise(Declaration):
             n: Binding(n, shapes.trailing(every, len(x.shape))) for n, x in operands.items()
         }
         graph = self.specialised(
-            settings.facts | set(map(of_logits, logits)), sub=partial(_exactly, operands)
+            settings.facts | {*inputs, *map(of_logits, logits)}, sub=partial(_exactly, operands)
         )
-        for residue in set(graph.data_of("operand")) - operands.keys():
+        for residue in set(graph.data_of("operand")) - inputs.keys():
             bindings[residue] = bindings[residue.removesuffix(" residue")]._replace(residue=True)
         if weights := inputs.get(SAMPLE_WEIGHT):
-            axes = shapes.weight_axes(weights, every, shape, request.whole)
-            wide = is_float(weights.dtype) and weights.dtype.itemsize == 8
-            bindings[SAMPLE_WEIGHT] = Binding(SAMPLE_WEIGHT, axes, wide=wide)
+            shapes.weight_axes(weights, every, shape, request.whole)  # For its checks.
+        for name in (name for name in self.keyword_arrays if name in inputs):
+            bindings[name] = shapes.weights_of_elements(name, inputs[name], shape)
 
         reduction = check.choice("reduction", options["reduction"], "none", "sum", "mean")
-        reduced = _reduced_axes(options["axis"], len(shape))
+        reduced = (
+            None if options["axis"] is None else check.axis_numbers(options["axis"], len(shape))
+        )
         if reduced is not None and reduction == "none":
             raise ValueError("axis picks the axes to reduce, so it needs reduction='sum' or 'mean'")
         if request.whole and reduction != "none":
@@ -108,7 +114,7 @@ class Pointwise(Declaration):
         values, last = tuple(keywords[name] for name in self.keywords), self.positional[-1]
 
         def undefined(name: str, runs: Mapping[str, Array]) -> Any:
-            arguments = [*(runs[operand] for operand in self.positional), None]
+            arguments = [runs.get(n) if n != SAMPLE_WEIGHT else None for n in self.arguments]
             return name == last and np.isnan(compute(self, arguments, values))
 
         if not (found := faults.first_element(given, undefined)):
@@ -146,14 +152,3 @@ def _common_shape(operands: Mapping[str, Input], broadcasts: bool) -> Shape:
         return np.broadcast_shapes(*shapes)
     except ValueError:
         raise ValueError(f"{described}: they do not broadcast") from None
-
-
-def _reduced_axes(axis: Any, ndim: int) -> Shape | None:
-    if axis is None:
-        return None
-    axes = [
-        check.axis_number(a, ndim) for a in (axis if isinstance(axis, tuple | list) else [axis])
-    ]
-    if len(set(axes)) < len(axes):
-        raise ValueError(f"axis={axis!r} names an axis twice")
-    return tuple(sorted(axes))

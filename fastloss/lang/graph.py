@@ -171,6 +171,8 @@ def node(op: str, *values: Any, data: str = "") -> Expr:
     args = tuple(map(lift, values))
     if op == "where" and args[0].op == "truth":
         return args[1] if args[0].data == "True" else args[2]
+    if op in ("and", "not") and all(arg.op == "truth" for arg in args):
+        return lift(all(arg.data == str(op == "and") for arg in args))
     if op == "mul":
         for factor, other in args, args[::-1]:
             if (factor.op, factor.data) == ("constant", "1.0") and not OPS[other.op].logical:

@@ -112,6 +112,19 @@ def fact(name: str) -> Expr:
     return node("fact", data=name)
 
 
+def precise() -> Expr:
+    """Whether a rowwise formula is in its precise trace. The other hands a row on by giving NaN."""
+    return node("precise")
+
+
+def with_slopes(value: Value, *slopes: tuple[Expr, Expr]) -> Expr:
+    """`value`, whose derivative by each of some nodes is given, where its own would cancel."""
+    found = node("without slope", value)
+    for variable, slope in slopes:
+        found = node("with slope", found, variable, slope)
+    return found
+
+
 def _same(tangent: Expr, *_: Expr) -> Expr:
     return tangent
 
@@ -139,6 +152,7 @@ def _bounded(function: Callable[[Lanes, special.Bounds], Lanes]) -> Callable[...
 define("constant")
 define("truth", logical=True)
 define("fact", logical=True)
+define("precise", logical=True)
 define("parameter", lambda context, step: context.rows.parameter(step.data), in_context=True)
 define("operand", lambda c, step: c.at[step.data], level=Level.ELEMENT, in_context=True)
 define("seed", level=Level.ELEMENT)  # What a derivative is multiplied by.
@@ -161,6 +175,14 @@ define("where", lanes.where, strict=False)
 # `times` lets the other's 0 win. Quotients take t first, which may be what keeps them in range.
 define("add", operator.add, _same, _same)
 define("sub", operator.sub, _same, _negated)
+define("without slope", lambda x: x)
+define(
+    "with slope",
+    lambda x, *_: x,
+    _same,
+    lambda t, y, x, variable, slope: where(t == 0, 0, times(slope, t)),
+    strict=False,
+)
 define("neg", operator.neg, _negated)
 define("abs", abs, lambda t, y, x: where(x > 0, t, where(x < 0, -t, 0)), bounds=(0, math.inf))
 define("mul", operator.mul, lambda t, y, a, b: t * b, lambda t, y, a, b: t * a, grows=True)

@@ -19,6 +19,7 @@ from .sweeps import Completed, GraphRows
 
 # 1%, and enough more that a row such as [0.33, 0.33, 0.33] passes however it rounds.
 _SUM_TOLERANCE = 0.010001
+RAW = "a side is not normalised"
 
 
 class Rowwise(Declaration):
@@ -69,7 +70,7 @@ class Rowwise(Declaration):
             )
             bindings[SAMPLE_WEIGHT] = Binding(SAMPLE_WEIGHT, axes, per_class=False)
 
-        facts = settings.facts | {*inputs, *bindings}
+        facts = settings.facts | {*inputs, *bindings, *[RAW] * ("raw" in forms.values())}
         graph = self.specialised(facts, **expansion(forms, bool(self.grid)))
         each_element = graph.root.level == Level.ELEMENT
         if each_element and (reduction != "none" or request.kind != "value"):

@@ -5,9 +5,14 @@ from collections.abc import Mapping
 import numpy as np
 
 from .._inputs import cures
+from .._inputs.arrays import is_float
 from .._inputs.errors import InputValueError
 from .._inputs.options import axis_number
-from .._runtime.call import Input, Shape
+from .._runtime.call import Binding, Input, Shape
+
+
+class NoClasses(ValueError):
+    """The class axis is empty."""
 
 
 def trailing(axes: Shape, ndim: int) -> Shape:
@@ -50,12 +55,13 @@ def broadcast_rows(sides: Mapping[str, Input], axis: object) -> tuple[Shape, int
     if len({shape[axis] for shape in shapes}) > 1:
         samples = ndim == 1 and not any(side.logits for side in sides.values())
         raise InputValueError(
-            f"{both}: they differ in their classes, along axis {axis}. Only cross_entropy and "
-            "perplexity take labels, as the first argument and with one for each row of q",
+            f"{both}: they differ in their classes, along axis {axis}. Only cross_entropy, "
+            "perplexity and brier_score take labels, as the first argument and with one for each "
+            "row of q",
             [cures.histogram(*sides)] * samples,
         )
     if shapes[0][axis] == 0:
-        raise ValueError(f"{both}: the class axis {axis} is empty")
+        raise NoClasses(f"{both}: the class axis {axis} is empty")
     try:
         return np.broadcast_shapes(*shapes), axis
     except ValueError:
@@ -79,6 +85,14 @@ def weight_axes(weight: Input, axes: Shape, shape: Shape, whole: bool) -> Shape:
             [by_rows, cures.weights_along("last", "None")],
         )
     return trailing(axes, len(weight.shape))
+
+
+def weights_of_elements(name: str, given: Input, shape: Shape) -> Binding:
+    """They broadcast as in NumPy, and keep their digits without deciding the result's type."""
+    if not fits(given.shape, shape):
+        raise ValueError(f"{name} has shape {given.shape}, which does not broadcast to {shape}")
+    wide = is_float(given.dtype) and given.dtype.itemsize == 8
+    return Binding(name, trailing(tuple(range(len(shape))), len(given.shape)), wide=wide)
 
 
 def refuse_outer_product(inputs: Mapping[str, Input], shape: Shape, reduced: Shape) -> None:

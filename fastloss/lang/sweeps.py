@@ -21,11 +21,12 @@ from .._codegen.simd.control import Variable, retrying
 from .._codegen.simd.lanes import F32, Lanes, fma, is_nan, where
 from . import math as lang
 from .derivatives import derivative, seed
-from .distributions.forms import LABELS, MEASURE, FormName, Logits, make_form
+from .distributions import labels
+from .distributions.forms import MEASURE, FormName, Logits, make_form
 from .distributions.mass import Mass
 from .distributions.nodes import NEAR_ONE, NORMALISERS
 from .distributions.pair import Pair
-from .graph import Expr, Graph, Level, node, postorder
+from .graph import Expr, Graph, Level, node, postorder, rewrite
 from .lowering import Lowering
 
 _REDUCTIONS = "sum", "max"
@@ -42,12 +43,23 @@ class GraphRows(Formula):
     one_temperature: bool
     derivatives: tuple[Derivative, ...]
 
-    def fits_float32(self, classes: int) -> bool:
+    @property
+    def labelled(self) -> bool:
+        return bool(self.graph.data_of("one-hot"))
+
+    @property
+    def partly_raw(self) -> bool:
         """Beside raw numbers, a probability that is rounded or flushed may be what counts."""
-        return len({form == "raw" for _, form in self.forms}) == 1
+        return len({form == "raw" for _, form in self.forms}) > 1
+
+    def fits_float32(self, classes: int) -> bool:
+        return not (self.partly_raw or (self.labelled and classes > labels.FLOAT32_CLASSES))
+
+    def counted(self, rows: Rows) -> Lanes:
+        return labels.kept(rows) if self.labelled else rows.active
 
     def __call__(self, rows: Rows) -> Outcome:
-        value = self.graph.root
+        value = rewrite(self.graph.root, {"precise": lambda _: rows.precise})
         grads = {wanted: self._derivative(value, wanted) for wanted in self.derivatives}
         if value.level == Level.ELEMENT:  # The row's own value only says whether it has a NaN.
             grads[EACH_ELEMENT] = derivative(value, *EACH_ELEMENT)
@@ -101,7 +113,7 @@ class _RowLowering(Lowering):
             for name, form in formula.forms
         }
         for mass in masses.values():
-            if isinstance(mass.form, Logits) and not formula.fits_float32(0):
+            if isinstance(mass.form, Logits) and formula.partly_raw:
                 mass.form.careful = True
         sums = rows.sweep(*masses.values())
         self.normalisers = {name: mass.result(sums) for name, mass in masses.items()}
@@ -112,8 +124,9 @@ class _RowLowering(Lowering):
         self.reads = dict.fromkeys([*masses, *operands])
         # These nodes only order the graph. Their users ask the normalisers.
         self.known.update((step, everywhere(rows, 0)) for step in steps if step.op in NORMALISERS)
-        if any(step.op == "one-hot" for step in steps):
-            self.label = rows.column(LABELS).to(rows.real)
+        if formula.labelled:
+            label, valid = labels.read(rows)
+            self.label, self.good = label.to(rows.real), self.good & valid
         self._pairs = {
             (a, b): Pair(
                 rows,
@@ -142,6 +155,10 @@ class _RowLowering(Lowering):
     def difference(self, a: str, b: str) -> Lanes:
         subtracted, _, found = self._of_pair((a, b))
         return fma(subtracted, -self._drifts[a, b], found)
+
+    def logit_gap(self, a: str, b: str) -> Lanes | None:
+        found = self._pairs[a, b].log_ratio(self.at)
+        return None if found is None else found - self._drifts[a, b]
 
     def hoist(self, roots: Iterable[Expr]) -> None:
         """Compute, before a sweep, what its elements share."""

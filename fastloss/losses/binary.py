@@ -7,17 +7,21 @@ from typing import Any
 import numpy as np
 
 from .. import lang
+from .._codegen.abi import SAMPLE_WEIGHT
 from .._codegen.simd.elementary import exp
-from .._codegen.simd.lanes import Lanes
+from .._codegen.simd.exact import cancelling_fma
+from .._codegen.simd.lanes import Lanes, fma
 from .._inputs import cures
 from .._inputs.errors import Cure
 from .._runtime.call import Call, Input, Request, Settings, temperature_of
 from ..lang import Expr
-from ..lang.distributions.forms import Logits
+from ..lang.domains import Domain
 from ..lang.elements import Pointwise, of_logits
 from ..lang.graph import lift, node
 from ..lang.math import define, fact, given
+from ..lang.signatures import Data
 from .clipping import CLIP, refuse_clipped_logits
+from .focal import GAMMA, focus
 
 _TEMPERATURE = temperature_of("prediction")
 
@@ -32,55 +36,91 @@ _CHANCE = replace(
 )
 
 
-def _odds(context: Any, step: Expr, size: Lanes, inverse: Lanes) -> Lanes:
-    """exp(-size / temperature), for a size that is not negative."""
-    form = Logits(context.rows, "prediction", tempered=step.args[1].op != "constant")
-    return exp(*form.exponent(-size))
+# Times this, what float32 has flushed (1e-38) stays under the promised 1e-30.
+_POS_WEIGHT = Domain(0, 1e8, "between 0 and 1e8", subject="a weight")
 
 
-# `lang.exp` would magnify the rounding of the quotient, and guard against an overflow in vain.
+def _odds(context: Any, step: Expr, size: Lanes, _: Lanes) -> Lanes:
+    """exp(-size·rate), for a size that is not negative and a rate that the whole call shares."""
+    if step.args[1].op == "constant":
+        return exp(-size)
+    rate = context.known[step.args[1]]
+    head = rate.to(size.kind)
+    product = size * head
+    return exp(-product, -fma(size, rate - head, cancelling_fma(size, head, -product)))
+
+
+# `lang.exp` would magnify the rounding of the product, and guard against an overflow in vain.
 define("odds", _odds, lambda t, y, x, inverse: -(t * inverse * y), in_context=True, bounds=(0, 1))
 # Unlike abs(), this has a slope at 0, where the loss is smooth.
 define("size", abs, lambda t, y, z: lang.where(z > 0, t, -t))
 
 
-def _from_logits(target: Expr, z: Expr) -> Expr:
+def _from_logits(hits: Expr, misses: Expr, z: Expr, gamma: Expr, plain: Expr) -> Expr:
+    """`plain` says that the two shares sum to 1."""
     inverse = lang.where(fact(_TEMPERATURE), 1 / node("parameter", data=_TEMPERATURE), 1)
     size = node("size", z)
-    against = lang.where(z > 0, 1 - target, target)  # The share that the logit argues against.
-    return lang.times(against, size) * inverse + lang.log1p(node("odds", size, inverse))
+    least = lang.log1p(node("odds", size, inverse))  # The loss of the side that the logit favours.
+    against, favoured = lang.where(z > 0, misses, hits), lang.where(z > 0, hits, misses)
+    likely = lang.where(given(gamma), node("odds", least, gamma), 1)
+    favoured *= lang.where(given(gamma), node("odds", size, gamma * inverse), 1)
+    both = lang.where(plain, 1, against + favoured)
+    return (lang.times(against, size) * inverse + both * least) * likely
 
 
-def _from_probabilities(target: Expr, y: Expr, clip: Expr) -> Expr:
-    hit, miss = (
-        lang.where(given(clip), lang.where(chance < clip, lang.log(clip), logarithm), logarithm)
-        for chance, logarithm in ((y, lang.log(y)), (1 - y, lang.log1p(-y)))
-    )
-    return 0 - (lang.times(target, hit) + lang.times(1 - target, miss))
+def _from_probabilities(hits: Expr, misses: Expr, y: Expr, gamma: Expr, clip: Expr) -> Expr:
+    def term(chance: Expr, rest: Expr, logarithm: Expr) -> Expr:
+        found, least = focus(rest, gamma) * logarithm, focus(1 - clip, gamma) * lang.log(clip)
+        return lang.where(given(clip), lang.where(chance < clip, least, found), found)
+
+    hit, miss = term(y, 1 - y, lang.log(y)), term(1 - y, y, lang.log1p(-y))
+    return 0 - (lang.times(hits, hit) + lang.times(misses, miss))
 
 
 class _Binary(Pointwise):
+    keyword_arrays = SAMPLE_WEIGHT, "pos_weight"
+
     def bind(self, inputs: Mapping[str, Input], settings: Settings, request: Request) -> Call:
         refuse_clipped_logits(inputs["prediction"], settings)
         return super().bind(inputs, settings, request)
 
 
-@lang.pointwise.using(_Binary, target=_TARGET, prediction=_CHANCE, base=lang.BASE, clip=CLIP)
+@lang.pointwise.using(
+    _Binary,
+    target=_TARGET,
+    prediction=_CHANCE,
+    base=lang.BASE,
+    clip=CLIP,
+    gamma=GAMMA,
+    pos_weight=_POS_WEIGHT,
+)
 def binary_cross_entropy(
-    target: Expr, prediction: Expr, *, base: float | None = None, clip: float | None = None
+    target: Expr,
+    prediction: Expr,
+    *,
+    base: float | None = None,
+    clip: float | None = None,
+    gamma: float = 0.0,
+    pos_weight: Data | None = None,
 ) -> Expr:
     """``-t·log y - (1 - t)·log(1 - y)``, for a target t between 0 and 1.
 
-    The prediction y is a probability, or `Logits`, which may be infinite. `base` is that of the
-    logarithm. `clip` is the least that y and 1 - y count as; by default nothing is clipped. The
-    other options are those of `l1_loss`.
+    Args:
+        prediction: The probability y, or `Logits`, which may be infinite.
+        base: Of the logarithm.
+        clip: The least that y and 1 - y count as. By default nothing is clipped.
+        gamma: For the focal loss, multiplies the terms by ``(1 - y)^gamma`` and ``y^gamma``.
+        pos_weight: Multiplies the first term, as in torch. It broadcasts to the elements.
+
+    The other options are those of `l1_loss`.
 
     >>> import fastloss as fl
     >>> fl.binary_cross_entropy([1, 0], fl.Logits([0.0, float("-inf")]), base=2)
     array([1., 0.])
     """
+    shares = lang.where(given(pos_weight), target * lift(pos_weight), target), 1 - target
     return lang.where(
         fact(of_logits("prediction")),
-        _from_logits(target, prediction),
-        _from_probabilities(target, prediction, lift(clip)),
+        _from_logits(*shares, prediction, lift(gamma), ~given(gamma) & ~given(pos_weight)),
+        _from_probabilities(*shares, prediction, lift(gamma), lift(clip)),
     )

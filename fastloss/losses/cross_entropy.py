@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,12 +10,10 @@ from .. import lang
 from .._codegen.abi import SAMPLE_WEIGHT
 from .._codegen.float_mode import in_standard_mode
 from .._codegen.formula import Derivative, Formula
-from .._inputs import cures
-from .._inputs.arrays import as_float64, is_float
+from .._inputs.arrays import as_float64
 from .._inputs.containers import as_array
-from .._inputs.errors import InputValueError
 from .._inputs.options import Axis, Errors
-from .._runtime.call import ONES, Ambiguity, Binding, Call, Input, Request, Settings
+from .._runtime.call import ONES, Binding, Call, Input, Request, Settings
 from ..lang import Distribution, Expr
 from ..lang.distributions import labels
 from ..lang.distributions.forms import LABELS, Forms
@@ -24,11 +21,13 @@ from ..lang.domains import WEIGHT, Optional
 from ..lang.faults import check_all
 from ..lang.graph import lift
 from ..lang.math import given
-from ..lang.shapes import squeezed
 from ..lang.signatures import Data
+from . import marks
 from .class_weights import WeighsClasses
 from .clipping import CLIP, refuse_clipped_logits
-from .cross_entropy_terms import SEVERAL_IN_A_ROW, CrossEntropy, LabelCrossEntropy, Labelled
+from .cross_entropy_terms import CrossEntropy, LabelCrossEntropy, Labelled
+from .focal import GAMMA, SQUARED, focus
+from .shaping import Shaping
 from .surprise import CLASS_WEIGHT
 
 _MARKS = "p may hold marks"
@@ -48,19 +47,18 @@ class _CrossEntropy(WeighsClasses):
         return weights, least, most
 
     def handmade(self, forms: Forms, facts: frozenset[str]) -> Formula:
-        weighted, smoothed, clipped = (
-            x in facts for x in (CLASS_WEIGHT, "label_smoothing", "clip")
-        )
+        weighted, smoothed = CLASS_WEIGHT in facts, "label_smoothing" in facts
+        shaping = Shaping("clip" in facts, "gamma" in facts, SQUARED in facts)
         if LABELS in facts:
-            return LabelCrossEntropy(weighted, smoothed, forms["q"], clipped)
-        return CrossEntropy(forms["p"], forms["q"], weighted, smoothed, clipped, _MARKS in facts)
+            return LabelCrossEntropy(weighted, smoothed, forms["q"], shaping)
+        return CrossEntropy(forms["p"], forms["q"], weighted, smoothed, shaping, _MARKS in facts)
 
     def bind(self, inputs: Mapping[str, Input], settings: Settings, request: Request) -> Call:
-        p, q, facts = inputs["p"], inputs["q"], settings.facts
+        q, facts = inputs["q"], settings.facts
         refuse_clipped_logits(q, settings)
-        marks = request.whole and settings.options["normalize"] is None and _are_marks(p, q)
+        flagged = marks.are_possible(inputs, settings, request)
         call = super().bind(
-            inputs, settings._replace(facts=facts | {_MARKS} if marks else facts), request
+            inputs, settings._replace(facts=facts | {_MARKS} if flagged else facts), request
         )
         axis, labelled = call.class_axis or 0, LABELS in call.bindings
         weighted, smoothed = CLASS_WEIGHT in inputs, "label_smoothing" in facts
@@ -78,33 +76,18 @@ class _CrossEntropy(WeighsClasses):
             call.weighing = Labelled(weighted, smoothed)
         elif weighted:
             call.weighing = getattr(call.formula, "handmade", call.formula)
-        if marks and not labelled:
-            error, test = partial(_several_ones, q.logits), partial(_has_several_ones, axis)
-            call.ambiguity = Ambiguity(SEVERAL_IN_A_ROW, error, test)
+        if flagged and not labelled:
+            call.ambiguity = marks.ambiguity(q, axis)
         return call
 
 
-def _are_marks(p: Input, q: Input) -> bool:
-    """Whether p is of a type and shape that binary labels and multi-hot rows have too."""
-    alike = squeezed(p.shape) == squeezed(q.shape) and len(p.shape) >= len(q.shape)
-    return not p.logits and not is_float(p.dtype) and alike
-
-
-def _has_several_ones(axis: int, arrays: Mapping[str, Any]) -> Any:
-    p, counts = arrays["p"], arrays.get(SAMPLE_WEIGHT, 1) > 0
-    return ((p.sum(axis) > 1) & counts).any() & ~((p.max(axis) > 1) & counts).any()
-
-
-def _several_ones(of_logits: bool) -> InputValueError:
-    return InputValueError(
-        "p is 0 or 1 throughout, with several ones in a row, so it could hold binary labels, "
-        "multi-hot rows or counts",
-        [cures.binary("p", "q", of_logits), cures.MULTI_HOT, cures.normalize("counts")],
-    )
-
-
 @lang.rowwise.using(
-    _CrossEntropy, base=lang.BASE, ignore_index=labels.LABEL, label_smoothing=_SMOOTHING, clip=CLIP
+    _CrossEntropy,
+    base=lang.BASE,
+    ignore_index=labels.LABEL,
+    label_smoothing=_SMOOTHING,
+    clip=CLIP,
+    gamma=GAMMA,
 )
 def cross_entropy(
     p: Distribution,
@@ -116,6 +99,7 @@ def cross_entropy(
     label_smoothing: float = 0.0,
     classes: Data | None = None,
     clip: float | None = None,
+    gamma: float = 0.0,
 ) -> Expr:
     """Cross-entropy, ``H(p, q) = -Σ p·log q``. It is inf where p has mass and q has none.
 
@@ -129,6 +113,7 @@ def cross_entropy(
         classes: The label of each column of q, such as an estimator's ``classes_``. By default
             they are a frame's column names, if the labels are among them, and else 0, 1, 2, …
         clip: The least that a probability of q counts as.
+        gamma: For the focal loss, multiplies each class's term by ``(1 - q)^gamma``.
 
     The other options are those of `entropy`.
 
@@ -140,7 +125,8 @@ def cross_entropy(
     target = lang.where(given(label_smoothing), smoothed, p.prob)
     target *= lang.where(given(class_weight), lift(class_weight), 1)
     clipped = lang.where(q.prob < lift(clip), lang.log(lift(clip)), q.log_prob)
-    return -lang.sum(lang.times(target, lang.where(given(clip), clipped, q.log_prob)))
+    logs = lang.where(given(clip), clipped, q.log_prob)
+    return -lang.sum(lang.times(target, logs * focus(0 - lang.expm1(logs), gamma)))
 
 
 def perplexity(

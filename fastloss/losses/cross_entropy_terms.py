@@ -1,4 +1,4 @@
-"""The hand-made sums of cross-entropy, with class weights, smoothing and clipping."""
+"""The hand-made sums of cross-entropy, with class weights, smoothing, clipping and focus."""
 
 import math
 from dataclasses import dataclass
@@ -15,15 +15,15 @@ from .._codegen.formula import (
     Visit,
     everywhere,
 )
-from .._codegen.simd.lanes import Lanes, minimum, where
+from .._codegen.simd.lanes import Lanes, where
 from ..lang.distributions import labels
 from ..lang.distributions.forms import FormName, Raw, make_form, reads
 from ..lang.distributions.labels import label_loss
 from ..lang.distributions.mass import Mass, Normaliser, Per, survives_underflow
+from .marks import Marks
+from .shaping import PLAIN, Shaping
 from .surprise import CLASS_WEIGHT, NEGLIGIBLE, Surprise
 
-# Of the two flags for a truth of whole numbers, the first alone: no number is above 1.
-SEVERAL_IN_A_ROW = 0b01
 _BY_Q = Derivative("q")
 
 
@@ -38,11 +38,12 @@ class _Plain(Surprise):
         return _Loss(*self.result(sums, p, q), p.normalised(self.weight(sums)))
 
 
-class _Clipped(Reducer):
-    """Only a normalised q shows what is clipped, so the terms are added in a second sweep."""
+class _Shaped(Reducer):
+    """A `Shaping` needs the normalised q, so the terms are added in a second sweep."""
 
-    def __init__(self, p: Mass, q: Mass, weighted: bool = False) -> None:
-        self._p, self._weighted, self.reads = p, weighted, _class_weight(weighted)
+    def __init__(self, shaping: Shaping, p: Mass, weighted: bool) -> None:
+        self._shaping, self._p, self._weighted = shaping, p, weighted
+        self.reads = _class_weight(weighted)
 
     def visit(self, at: Step) -> None:
         if self._weighted:
@@ -59,26 +60,29 @@ class _Clipped(Reducer):
         return sums["weight"] if self._weighted else self._p.total(sums)
 
     def loss(self, sums: Named, p: Normaliser, q: Normaliser) -> _Loss:
-        rows, log_total = q.form.rows, q.log_total
-        most = rows.parameter("clipped loss")
+        rows = q.form.rows
 
         def add_terms(at: Step) -> None:
-            mass, x = p.form.mass(at[p.form.name], p.peak), at["q"]
-            mass = mass * at[CLASS_WEIGHT] if self._weighted else mass
-            loss = where(q.form.present(x), log_total - q.form.log_mass(x, q.peak), math.inf)
-            at.add("loss", mass, minimum(loss, most))
-            at.add("pull", mass, only=~_is_clipped(q, x))
+            stored = at[p.form.name]
+            mass, counts = p.form.mass(stored, p.peak), p.form.present(stored)
+            if self._weighted:
+                mass, counts = mass * at[CLASS_WEIGHT], counts & (at[CLASS_WEIGHT] > 0)
+            loss, pull = self._shaping.of_class(q, at["q"])
+            at.add("loss", mass, loss, only=counts)
+            at.add("pull", mass, pull, only=counts)
+            at.least("-deepest", -loss, only=counts)
 
         found = rows.sweep(Visit(reads(p.form, q.form) | _class_weight(self._weighted), add_terms))
-        value, good = p.normalised(found["loss"]), p.good & q.good
+        value, good, deepest = p.normalised(found["loss"]), p.good & q.good, -found["-deepest"]
         if not rows.precise:
             good &= abs(value) < math.inf
-            good &= survives_underflow(p.form, value, value.like(most), NEGLIGIBLE)
-        return _Loss(value, good, p.normalised(found["pull"]))
+            good &= survives_underflow(p.form, value, deepest, NEGLIGIBLE)
+        # A mass that has underflowed makes NaN of an infinite loss.
+        return _Loss(where(deepest < math.inf, value, math.inf), good, p.normalised(found["pull"]))
 
 
-def _is_clipped(q: Normaliser, x: Lanes) -> Lanes:
-    return q.normalised(q.form.mass(x, q.peak)) < q.form.rows.parameter("clip")
+def _terms(shaping: Shaping, p: Mass, q: Mass, weighted: bool = False) -> _Plain | _Shaped:
+    return _Shaped(shaping, p, weighted) if shaping.acts else _Plain(p, q, weighted)
 
 
 def _class_weight(needed: bool) -> dict[str, float]:
@@ -88,9 +92,9 @@ def _class_weight(needed: bool) -> dict[str, float]:
 class _Smoothing:
     """The cross-entropy of the uniform distribution, mixed in by label smoothing."""
 
-    def __init__(self, rows: Rows, q: Mass, clipped: bool) -> None:
-        self._mass = Mass(Raw(rows, CLASS_WEIGHT))
-        self._terms = (_Clipped if clipped else _Plain)(self._mass, q)
+    def __init__(self, rows: Rows, q: Mass, shaping: Shaping) -> None:
+        self._mass, self._shaping = Mass(Raw(rows, CLASS_WEIGHT)), shaping
+        self._terms = _terms(shaping, self._mass, q)
         self.reducers = self._mass, self._terms
         amount = rows.parameter("label_smoothing")
         self._kept, self._each = 1 - amount, amount / rows.classes.to(amount.kind)
@@ -98,18 +102,13 @@ class _Smoothing:
     def mix(self, own: Lanes, uniform: Lanes) -> Lanes:
         return where(self._kept > 0, own * self._kept, 0) + uniform * self._each
 
+    def target(self, own: Lanes, per: Per, q: Normaliser) -> Lanes:
+        """A class's share of the truth, as far as it pulls on q."""
+        return self.mix(own, self._shaping.pulling(per.number(per.at[CLASS_WEIGHT]), q, per.at))
+
     def apply(self, sums: Named, q: Normaliser, own: _Loss) -> _Loss:
         value, good, pull = self._terms.loss(sums, self._mass.result(sums), q)
         return _Loss(self.mix(own.value, value), own.good & good, self.mix(own.pull, pull))
-
-
-def _target(
-    own: Lanes, per: Per, q: Normaliser, smoothing: _Smoothing | None, clipped: bool
-) -> Lanes:
-    """A class's share of the truth, as far as it pulls on q."""
-    if smoothing:
-        own = smoothing.mix(own, per.number(per.at[CLASS_WEIGHT]))
-    return where(_is_clipped(q, per.at["q"]), 0, own) if clipped else own
 
 
 @dataclass(frozen=True)
@@ -118,18 +117,16 @@ class CrossEntropy(Formula):
     q: FormName
     weighted: bool = False
     smoothed: bool = False
-    clipped: bool = False
+    shaping: Shaping = PLAIN
     flagged: bool = False  # p holds whole numbers, and the outcome has the flags for those.
 
     def __call__(self, rows: Rows) -> Outcome:
         p_mass = Mass(make_form(rows, "p", self.p))
         q_mass = Mass(make_form(rows, "q", self.q), split=True)
-        terms = (_Clipped if self.clipped else _Plain)(p_mass, q_mass, self.weighted)
-        smoothing = _Smoothing(rows, q_mass, self.clipped) if self.smoothed else None
+        terms = _terms(self.shaping, p_mass, q_mass, self.weighted)
+        smoothing = _Smoothing(rows, q_mass, self.shaping) if self.smoothed else None
         reducers = [p_mass, q_mass, terms, *(smoothing.reducers if smoothing else ())]
-        if self.flagged:
-            reducers.append(Visit({}, lambda at: at.least("-largest p", -at["p"])))
-        sums = rows.sweep(*reducers)
+        sums = rows.sweep(*reducers, *[Marks()] * self.flagged)
         p, q = p_mass.result(sums), q_mass.result(sums)
         loss, weight = terms.loss(sums, p, q), p.normalised(terms.weight(sums))
         if smoothing:
@@ -139,7 +136,7 @@ class CrossEntropy(Formula):
             loss.value, loss.good, where(p.good, weight, 1) if self.weighted else None
         )
         if self.flagged:
-            outcome.flags = p.total > 1.5, sums["-largest p"] < -1  # Of whole numbers.
+            outcome.flags = Marks().flags(sums)
         # As with labels, q may hold anything in a row that weighs 0.
         excuses = self.weighted and not smoothing and rows.precise
         if excuses:
@@ -150,7 +147,8 @@ class CrossEntropy(Formula):
             own = per.probability(p)
             if self.weighted:
                 own = where(per.at[CLASS_WEIGHT] > 0, own * per.at[CLASS_WEIGHT], 0)
-            return _target(own, per, q, smoothing, self.clipped)
+            own = self.shaping.pulling(own, q, per.at)
+            return smoothing.target(own, per, q) if smoothing else own
 
         def grad(at: Step, scale: Lanes) -> Lanes:
             found = q.grad(at, target, loss.pull, scale)
@@ -189,11 +187,11 @@ class Labelled(Formula):
 @dataclass(frozen=True)
 class LabelCrossEntropy(Labelled):
     q: FormName = "logits"
-    clipped: bool = False
+    shaping: Shaping = PLAIN
 
     def __call__(self, rows: Rows) -> Outcome:
         mass = Mass(make_form(rows, "q", self.q), split=True)
-        smoothing = _Smoothing(rows, mass, self.clipped) if self.smoothed else None
+        smoothing = _Smoothing(rows, mass, self.shaping) if self.smoothed else None
         label, valid, weight = self.label(rows)
         if self.q == "raw" and not smoothing:
             chosen, one = rows.pick("q", label, valid), everywhere(rows, 1)
@@ -202,9 +200,9 @@ class LabelCrossEntropy(Labelled):
             sums = rows.sweep(mass, *(smoothing.reducers if smoothing else ()))
             chosen, q = rows.pick("q", label, valid), mass.result(sums)
         (value, good), pull = label_loss(q, chosen), weight
-        if self.clipped:
-            value = minimum(value, rows.parameter("clipped loss"))
-            pull = where(_is_clipped(q, chosen), 0, weight)
+        if self.shaping.acts:
+            value, share = self.shaping.of_class(q, chosen)
+            pull = weight * share
         value = where(weight > 0, value * weight, 0) if self.weighted else value
         loss = _Loss(value, good & valid, pull)
         if smoothing:
@@ -212,8 +210,8 @@ class LabelCrossEntropy(Labelled):
         place = label.to(rows.real)
 
         def target(per: Per) -> Lanes:
-            own = per.number(where(per.at.index.equals(place), weight, 0))
-            return _target(own, per, q, smoothing, self.clipped)
+            own = per.number(where(per.at.index.equals(place), pull, 0))
+            return smoothing.target(own, per, q) if smoothing else own
 
         return Outcome(
             loss.value,

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import lang
-from .._codegen.simd.elementary import log_quotient, series_remainder
-from .._codegen.simd.lanes import Lanes, where
+from .._codegen.simd import remainders
 from .._inputs.options import Axes, Reduction
 from ..lang import Expr
 from ..lang.decorators import typed
@@ -21,15 +20,9 @@ from ..lang.signatures import Data, Floats, Named, Options, Reduced
 _DEVIATION = replace(lang.POSITIVE, subject="a standard deviation")
 
 
-def _log_remainder(a: Lanes, b: Lanes) -> Lanes:
-    """r - 1 - log r, with r = a / b. Up to ln 2 / 2 it comes from the series of exp."""
-    x = log_quotient(a, b)
-    return where(abs(x) < 0.34, series_remainder(x), (a - b) / b - x)
-
-
 define(
     "log remainder",
-    _log_remainder,
+    remainders.of_log,
     lambda t, y, a, b: lang.times((a - b) / b, t / a),
     lambda t, y, a, b: lang.times((b - a) / b, t / b),
 )

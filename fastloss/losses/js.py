@@ -15,9 +15,14 @@ from ..lang.distributions.forms import FormName, Forms, Logits, Raw, make_form, 
 from ..lang.distributions.mass import Mass
 from ..lang.distributions.pair import Pair
 from ..lang.distributions.rounding import allowed_error, error_of_masses
+from ..lang.domains import Domain
 from ..lang.rows import Rowwise
 
 _BY_Q = Derivative("q")
+
+
+def _weights(rows: Rows) -> tuple[Lanes, Lanes]:
+    return rows.parameter("weight"), 1 - rows.parameter("weight")
 
 
 @dataclass(frozen=True)
@@ -32,23 +37,25 @@ class JS(Formula):
         return (self.p == "raw") == (self.q == "raw")
 
     def _sum(self, rows: Rows, pair: Pair, only: Lanes) -> tuple[Lanes, Named]:
+        of_p, of_q = _weights(rows)
+
         def add_terms(at: Step) -> None:
             u, v, difference = pair.at(at)
-            half = difference * 0.5
-            middle = fma(u, 0.5, v * 0.5)
-            from_q = log_ratio(v, middle, -half)
-            at.add("twice", log_ratio(u, middle, half).remainder + from_q.remainder)
+            middle = fma(u, of_p, v * of_q)
+            from_q = log_ratio(v, middle, difference * -of_p)
+            at.add("from q", from_q.remainder)
+            at.add("from p", log_ratio(u, middle, difference * of_q).remainder)
             at.add("drift", difference)
             if _BY_Q in rows.derivatives:
                 at.add("pull", v, from_q.log)
 
         sums = rows.sweep(Visit(reads(pair.p.form, pair.q.form), add_terms), only=only)
-        value = sums["twice"] * (0.5 / pair.scale)
+        value = fma(sums["from p"], of_p / pair.scale, sums["from q"] * (of_q / pair.scale))
         if "raw" in (self.p, self.q):
             return value, sums
-        # Rounded totals leave the two sums apart by `drift`, which adds drift²/8.
+        # Rounded totals leave the two sums apart by `drift`, which adds this much.
         drift = sums["drift"] * (1 / pair.scale)
-        return maximum(0, fma(drift * drift, -0.125, value)), sums
+        return maximum(0, fma(drift * drift, of_p * of_q * -0.5, value)), sums
 
     def __call__(self, rows: Rows) -> Outcome:
         masses = Mass(make_form(rows, "p", self.p)), Mass(make_form(rows, "q", self.q))
@@ -60,7 +67,7 @@ class JS(Formula):
         if not rows.precise:
             good &= value < math.inf
         if not (rows.precise or pair.exact):
-            # JS moves half as far as KL. Its sums and remainders may spend 32 + 31 roundings.
+            # JS moves at most half as far as KL. Sums and remainders spend 32 + 31 roundings.
             sure = error_of_masses(value, 2) * 0.5 <= allowed_error(value, 63)
             if (wider := pair_of(wide=True)).exact and not rows.derivatives:
                 better, again = Variable.of(value), rows.active & good & ~sure
@@ -72,8 +79,9 @@ class JS(Formula):
 
         def grad(at: Step, scale: Lanes) -> Lanes:
             u, v, difference = pair.at(at)
-            pull = log_ratio(v, fma(u, 0.5, v * 0.5), difference * -0.5).log * 0.5
-            total = sums["pull"] * (0.5 / pair.scale)
+            of_p, of_q = _weights(rows)
+            pull = log_ratio(v, fma(u, of_p, v * of_q), difference * -of_p).log * of_q
+            total = sums["pull"] * (of_q / pair.scale)
             if isinstance(q.form, Logits):
                 return q.grad(at, lambda per: per.probability(q) * pull, total, scale)
             if isinstance(q.form, Raw):
@@ -83,25 +91,27 @@ class JS(Formula):
         return Outcome(value, good, grads={_BY_Q: grad}, reads=reads(p.form, q.form))
 
 
+class _Weight(Domain):
+    moderate = 1e-6, 1  # The scaled sums, times less than this, would be subnormal.
+
+
 class _JS(Rowwise):
     def handmade(self, forms: Forms, facts: frozenset[str]) -> Formula:
         return JS(forms["p"], forms["q"], ONE_TEMPERATURE in facts)
 
 
-@lang.rowwise.using(_JS, base=lang.BASE)
-def js_divergence(p: Distribution, q: Distribution, *, base: float | None = None) -> Expr:
-    """Jensen-Shannon divergence, ``(KL(p‖m) + KL(q‖m)) / 2`` with ``m = (p + q) / 2``.
+@lang.rowwise.using(_JS, base=lang.BASE, weight=_Weight(0, 1, "between 0 and 1"))
+def js_divergence(
+    p: Distribution, q: Distribution, *, base: float | None = None, weight: float = 0.5
+) -> Expr:
+    """Jensen-Shannon divergence, ``w·KL(p‖m) + (1 - w)·KL(q‖m)`` with ``m = w·p + (1 - w)·q``.
 
-    SciPy's Jensen-Shannon distance is its square root. The options are those of `entropy`.
+    `weight` is w. At 1/2, SciPy's Jensen-Shannon distance is the square root. The other options are
+    those of `entropy`.
 
     >>> import fastloss as fl
     >>> print(fl.js_divergence([1.0, 0.0], [0.0, 1.0], base=2).round(12))
     1.0
     """
-    both = p.prob + q.prob
-    return (
-        lang.sum(
-            lang.xlogy(p.prob, p.prob) + lang.xlogy(q.prob, q.prob) - lang.xlogy(both, both / 2)
-        )
-        / 2
-    )
+    a, b = p.prob * weight, q.prob * (1 - weight)
+    return lang.sum(lang.xlogy(a, p.prob) + lang.xlogy(b, q.prob) - lang.xlogy(a + b, a + b))

@@ -40,11 +40,11 @@ def evaluate(polynomial: Polynomial, x: Lanes) -> Lanes:
 
 
 def exp_floor(kind: Kind) -> float:
-    """Where the power of two in `_reduce` has a biased exponent of 0, and so is exactly 0."""
+    """Where the power of two in `reduce_argument` has no bit set, and so is exactly 0."""
     return (limits(kind).minexp - 1) * LN2
 
 
-def _reduce(x: Lanes, boost: Number = 0, tight: bool = False) -> tuple[Lanes, Lanes]:
+def reduce_argument(x: Lanes, boost: Number = 0, tight: bool = False) -> tuple[Lanes, Lanes]:
     """(r, 2^(n + boost)) with x = n·ln 2 + r."""
     info = limits(x.kind)
     # Adding this rounds to an integer, and leaves the biased exponent in the low bits.
@@ -61,7 +61,7 @@ def _reduce(x: Lanes, boost: Number = 0, tight: bool = False) -> tuple[Lanes, La
 
 def exp_unguarded(x: Lanes, low: Lanes | None = None, boost: Number = 0) -> Lanes:
     """2^boost·exp(x + low), for a result that is a normal number. `low` is x's rounding error."""
-    r, scale = _reduce(x, boost, tight=low is not None)
+    r, scale = reduce_argument(x, boost, tight=low is not None)
     tail, r = (EXP_TAIL, r) if low is None else (EXP_REMAINDER, r + low)
     return fma(fma(evaluate(tail, r), r, 1), r, 1) * scale
 
@@ -79,7 +79,7 @@ def series_remainder(x: Lanes) -> Lanes:
 
 def exp_and_remainder(x: Lanes) -> tuple[Lanes, Lanes]:
     """exp(x) and exp(x) - 1 - x, for x that cannot overflow."""
-    r, scale = _reduce(maximum(exp_floor(x.kind), x))
+    r, scale = reduce_argument(maximum(exp_floor(x.kind), x))
     tail = series_remainder(r)
     # Near 0 the scale is 1 and r is x, so the second term is exactly 0.
     return fma(scale, r + tail, scale), fma(scale, tail, fma(scale, r, scale - 1) - x)
@@ -87,8 +87,8 @@ def exp_and_remainder(x: Lanes) -> tuple[Lanes, Lanes]:
 
 def exp_and_expm1(x: Lanes, boost: Number = 0, tight: bool = False) -> tuple[Lanes, Lanes]:
     """exp(x) and exp(x) - 1, both times 2^boost, for x from `exp_floor` that cannot overflow."""
-    r, scale = _reduce(x, boost, tight)
-    unit, growth = _reduce(x.like(0), boost)[1], r + series_remainder(r)
+    r, scale = reduce_argument(x, boost, tight)
+    unit, growth = reduce_argument(x.like(0), boost)[1], r + series_remainder(r)
     return fma(scale, growth, scale), fma(scale, growth, scale - unit)
 
 

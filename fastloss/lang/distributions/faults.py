@@ -33,6 +33,7 @@ class RowFaults:
     forms: Forms
     shape: Shape
     class_axis: int
+    domains: Mapping[str, Domain] = frozendict()  # Of operands with rules of their own.
 
     def __call__(
         self, arrays: Mapping[str, Array], parameters: Mapping[str, float], row: Shape
@@ -43,6 +44,9 @@ class RowFaults:
         }
         if SAMPLE_WEIGHT in views and not WEIGHT.holds(element(*views[SAMPLE_WEIGHT])):
             return breach(SAMPLE_WEIGHT, *views[SAMPLE_WEIGHT], WEIGHT)
+        for name, domain in self.domains.items():
+            if fault := self._outside(name, arrays[name], domain, row):
+                return fault
         label, classes = None, self.shape[self.class_axis]
         if LABELS in views:
             label = float(element(*views[LABELS]))
@@ -74,6 +78,19 @@ class RowFaults:
             both = cures.logits(*(fault.argument for fault in faults))
             faults[0].cures = tuple(both if c.name == both.name else c for c in faults[0].cures)
         return faults[0]
+
+    def _outside(
+        self, name: str, array: Array, domain: Domain, row: Shape
+    ) -> InvalidValueError | None:
+        index: list[Any] = [*row]
+        index[self.class_axis] = slice(None)
+        for start, (values,) in pieces(np.broadcast_to(array, self.shape)[tuple(index)]):
+            if not (holds := domain.holds(values)).all():
+                index[self.class_axis] = start + int(holds.argmin())
+                return breach(
+                    name, array, own_index(array, self.bindings[name].axes, index), domain
+                )
+        return None
 
     def _whole(self, operand: str, index: list[int]) -> list[int | None]:
         axes = self.bindings[operand].axes

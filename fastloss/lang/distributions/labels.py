@@ -11,7 +11,7 @@ from ..._inputs.arrays import is_float
 from ..._inputs.errors import Cure, InputValueError
 from ..._interop.roles import Roles, are_labels
 from ..._runtime.call import Input, Request, Shape
-from ..domains import Domain
+from ..domains import NO_LEEWAY, Domain
 from ..shapes import described, fits, squeezed, without
 from .forms import LABELS
 from .mass import Normaliser
@@ -22,7 +22,7 @@ FLOAT32_CLASSES = 2**24  # Up to here, float32 tells class numbers apart.
 
 class _Label(Domain):
     moderate = 0, math.inf  # Labels are compared in float64.
-    leeway = math.inf, -math.inf  # An empty range: any other would hold fractions.
+    leeway = NO_LEEWAY  # Any range would hold fractions.
 
     def parameters(self, name: str, value: Any) -> dict[str, float]:
         return {} if value is None else {name: options.label(name, value)}

@@ -7,7 +7,7 @@ the form that a call has. N stands for the logarithm of the row's total.
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
-from ..._codegen.simd.lanes import Lanes
+from ..._codegen.simd.lanes import Lanes, where
 from .. import math
 from ..graph import Expr, Level, TraceError, Value, node
 from .forms import LABELS, MEASURE, FormName, inverse_temperature
@@ -66,6 +66,10 @@ def _probability(context: Any, step: Expr, *_: Lanes) -> Lanes:
 
 def _log_probability(context: Any, step: Expr, x: Lanes, _: Lanes) -> Lanes:
     return _side(context, step).log_probability(x)
+
+
+def _miss(context: Any, step: Expr, hot: Lanes, probability: Lanes) -> Lanes:
+    return where(hot > 0, _side(context, step).complement(context.at), -probability)
 
 
 def _per_logit(tangent: Expr, step: Expr) -> Expr:
@@ -148,8 +152,10 @@ _per_element(
     "one-hot", lambda context, step: context.at.index.equals(context.label).to(context.rows.real)
 )
 
+_per_element("miss", _miss, None, lambda t, *_: -t)  # One-hot minus a probability.
+
 NORMALISERS = "log-sum-exp", "log-sum"
-NEAR_ONE = "log-softmax", "log-share", "1 - softmax"  # These need the mass below the peak.
+NEAR_ONE = "log-softmax", "log-share", "1 - softmax", "miss"  # These need the mass below the peak.
 
 
 def expansion(forms: Mapping[str, FormName], measured: bool) -> dict[str, Callable[[Expr], Value]]:
@@ -172,6 +178,8 @@ def expansion(forms: Mapping[str, FormName], measured: bool) -> dict[str, Callab
 
     def subtract(step: Expr) -> Expr:
         a, b = step.args
+        if a.op == "one-hot" and b.op in ("softmax", "share"):
+            return node("miss", a, b, data=b.data)
         return step if a is not b and {a.op, b.op} <= {"softmax", "share"} else a - b
 
     return {"prob": expand, "log_prob": expand, "total": total, "difference": subtract}

@@ -60,19 +60,23 @@ class Pair:
         """p's probability, q's, and q's minus p's."""
         p, q = self.p, self.q
         a, b = at[p.form.name], at[q.form.name]
-        if self._logits:
-            return self._from_gap(a, b)
+        if (x := self.log_ratio(at)) is not None:
+            return self._from_gap(a, b, x)
         u, v = self._scaled(p, at), self._scaled(q, at)
         if self._weights:
             gap = cancelling_fma(fma(a, self.scale, 0), -(q.total / p.total), fma(b, self.scale, 0))
             return u, v, gap * (1 / q.total)
         return u.to(a.kind), v.to(a.kind), (v - u).to(a.kind)
 
-    def _from_gap(self, z: Lanes, w: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    def log_ratio(self, at: Step) -> Lanes | None:
+        """log(q / p), where that is a difference of logits. Beside a mask it is NaN."""
+        if not (self._logits and isinstance(form := self.p.form, Logits)):
+            return None
+        return logit_gap(form, at[form.name], at[self.q.form.name], self._shift) - self._log_totals
+
+    def _from_gap(self, z: Lanes, w: Lanes, x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
         """The smaller mass comes from the larger, since separate errors would be magnified."""
         p, q = self.p, self.q
-        assert isinstance(p.form, Logits)
-        x = logit_gap(p.form, z, w, self._shift) - self._log_totals
         a, b = p.form.log_mass(z, p.peak), q.form.log_mass(w, q.peak) - self._log_totals
         rises = (x > 0) | (b - a > 1)  # Beside a mask x is NaN, and b - a far from 0.
         shrinkage, fall = exp_and_expm1(maximum(-abs(x), exp_floor(x.kind)))

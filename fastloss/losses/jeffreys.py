@@ -1,0 +1,21 @@
+"""Jeffreys' divergence."""
+
+import math
+
+from .. import lang
+from ..lang import Distribution, Expr
+
+
+@lang.rowwise(base=lang.BASE)
+def jeffreys_divergence(p: Distribution, q: Distribution, *, base: float | None = None) -> Expr:
+    """``KL(p‖q) + KL(q‖p) = Σ (p - q)·log(p / q)``: of histograms, the population stability index.
+
+    It is inf where only one of them has mass. The options are those of `entropy`.
+
+    >>> import fastloss as fl
+    >>> print(fl.jeffreys_divergence([2, 1], [1, 2], base=2).round(12))
+    0.666666666667
+    """
+    x = lang.log_ratio(p, q)
+    # The difference may have underflowed beside a mask.
+    return lang.sum(lang.where(abs(x) < math.inf, lang.times(lang.difference(p, q), x), math.inf))

@@ -1,0 +1,127 @@
+"""Functions of a plain array of logits: logsumexp, softmax and log_softmax."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, Protocol, Unpack
+
+from numpy.typing import ArrayLike
+
+from .. import lang
+from .._codegen.abi import SAMPLE_WEIGHT
+from .._codegen.formula import Formula
+from .._inputs.logits import Logits
+from .._inputs.options import Axes, Errors, Reduction
+from .._interop.compute import compute
+from .._interop.merging import over_merged_axes
+from .._runtime.call import Call, Input, Request, Settings
+from ..lang import Distribution, Expr, shapes
+from ..lang.decorators import typed
+from ..lang.distributions.faults import RowFaults
+from ..lang.distributions.forms import Forms
+from ..lang.domains import WEIGHT
+from ..lang.graph import lift, node
+from ..lang.math import given
+from ..lang.rows import Rowwise
+from ..lang.signatures import Data, Floats, Named, Options
+from .softmax_terms import LogSumExp, Softmax, WeightedLogSumExp
+
+
+class _OfLogits(Rowwise):
+    """Its array is logits with or without the marker, and `axis` may be several, or None."""
+
+    fixed: ClassVar[frozendict[str, Any]] = frozendict({"normalize": True})
+
+    def compute(self, arguments: Sequence[Any], values: tuple[Any, ...], *rest: Any) -> Any:
+        if not isinstance(arguments[0], Logits):
+            arguments = Logits(arguments[0]), *arguments[1:]
+        if type(axis := values[0]) is int or not (axis is None or isinstance(axis, tuple | list)):
+            try:
+                return compute(self, arguments, values, *rest)
+            except shapes.NoClasses:
+                pass
+        return over_merged_axes(self, arguments, values, *rest)
+
+
+class _Softmax(_OfLogits):
+    fixed = _OfLogits.fixed | {"reduction": "none", "keepdims": False, SAMPLE_WEIGHT: None}
+    works_in_place = True
+
+    def handmade(self, forms: Forms, facts: frozenset[str]) -> Formula:
+        return Softmax(forms["z"] == "tempered", logarithm=self.graph.root.op == "log_prob")
+
+
+class _LogSumExp(_OfLogits):
+    keyword_arrays = SAMPLE_WEIGHT, "b"
+
+    def handmade(self, forms: Forms, facts: frozenset[str]) -> Formula:
+        return (WeightedLogSumExp if "b" in facts else LogSumExp)(forms["z"] == "tempered")
+
+    def bind(self, inputs: Mapping[str, Input], settings: Settings, request: Request) -> Call:
+        call, domains = super().bind(inputs, settings, request), {"z": lang.NUMBER}
+        if "b" in inputs:
+            call.bindings["b"] = shapes.weights_of_elements("b", inputs["b"], call.shape)
+            domains["b"] = WEIGHT
+        assert isinstance(call.explain, RowFaults)
+        call.explain = replace(call.explain, domains=domains)
+        return call
+
+
+# fmt: off
+class _Reducing(Named, Protocol):
+    def __call__(
+        self, z: Data, *, axis: Axes = -1, b: Data | None = None, keepdims: bool = False,
+        reduction: Reduction = "none", out: ArrayLike | None = None, **options: Unpack[Options],
+    ) -> Floats: ...
+
+
+class _Mapping(Named, Protocol):
+    def __call__(
+        self, z: Data, *, axis: Axes = -1, errors: Errors = "raise", out: ArrayLike | None = None
+    ) -> Floats: ...
+# fmt: on
+
+
+@typed(_Reducing)
+@lang.rowwise.using(_LogSumExp)
+def logsumexp(z: Distribution, *, b: Data | None = None) -> Expr:
+    """``log Σ b·exp(z)`` along `axis`, which may be a tuple, or None for all.
+
+    z is an array, or `Logits` with a temperature. The weights `b` broadcast to it, and are not
+    negative. A row without terms gives -inf, and one that holds inf gives inf. `keepdims`,
+    `reduction`, `sample_weight`, `errors` and `out` are those of `entropy`.
+
+    >>> import fastloss as fl
+    >>> fl.logsumexp([[0, -50], [1000, float("-inf")]])
+    array([1.92874985e-22, 1.00000000e+03])
+    """
+    plain = node("log-sum-exp", node("operand", data="z"), data="z")
+    terms = z.log_prob + lang.log(lift(b))
+    weighing = lang.max(terms) + lang.log(lang.sum(lang.exp(terms - lang.max(terms))))
+    return lang.where(given(b), plain + weighing, plain)
+
+
+@typed(_Mapping)
+@lang.rowwise.using(_Softmax)
+def softmax(z: Distribution) -> Expr:
+    """``exp(z) / Σ exp(z)`` along `axis`, which may be a tuple, or None for all.
+
+    z is an array, or `Logits` with a temperature. -inf masks a class. `out` may be z itself. With
+    ``errors="nan"``, a row that holds NaN or inf, or is all -inf, gives NaN.
+
+    >>> import fastloss as fl
+    >>> fl.softmax([1000, 1000, float("-inf")])
+    array([0.5, 0.5, 0. ])
+    """
+    return z.prob
+
+
+@typed(_Mapping)
+@lang.rowwise.using(_Softmax)
+def log_softmax(z: Distribution) -> Expr:
+    """The logarithm of `softmax`, with its options. A dominant class keeps its digits.
+
+    >>> import fastloss as fl
+    >>> fl.log_softmax([0, -50])
+    array([-1.92874985e-22, -5.00000000e+01])
+    """
+    return z.log_prob

@@ -1,0 +1,98 @@
+"""The hand-made sums of logsumexp and softmax."""
+
+import math
+from dataclasses import dataclass
+
+from .._codegen.formula import EACH_ELEMENT, Derivative, Formula, Outcome, Rows, Step, Visit
+from .._codegen.simd.elementary import exp, log
+from .._codegen.simd.lanes import Lanes, is_nan, where
+from ..lang.distributions.forms import Logits, reads
+from ..lang.distributions.mass import Mass
+
+_BY_Z = Derivative("z")
+
+
+@dataclass(frozen=True)
+class Softmax(Formula):
+    tempered: bool
+    logarithm: bool
+
+    def __call__(self, rows: Rows) -> Outcome:
+        mass = Mass(Logits(rows, "z", self.tempered), split=self.logarithm)
+        z = mass.result(rows.sweep(mass))
+
+        def element(at: Step, _: Lanes) -> Lanes:
+            return z.log_probability(at["z"]) if self.logarithm else z.probability(at)
+
+        return Outcome(z.total.like(0), z.good, grads={EACH_ELEMENT: element}, reads=reads(z.form))
+
+
+@dataclass(frozen=True)
+class LogSumExp(Formula):
+    tempered: bool
+
+    def __call__(self, rows: Rows) -> Outcome:
+        form = Logits(rows, "z", self.tempered)
+        mass = Mass(form, split=True)
+        # A peak of inf makes the total NaN too, so only this sum tells that from a true NaN.
+        check = Visit({}, lambda at: at.add("nan", at["z"], only=is_nan(at["z"])))
+        sums = rows.sweep(mass, *[check] * rows.precise)
+        z = mass.result(sums)
+        empty = z.total.equals(0)
+        value = where(empty, -math.inf, form.over_temperature(z.peak) + z.log_total)
+
+        def grad(at: Step, scale: Lanes) -> Lanes:
+            return where(empty, 0, form.over_temperature(z.probability(at)) * scale)
+
+        good = ~is_nan(sums["nan"]) if rows.precise else z.good | empty
+        value = where(z.peak < math.inf, value, math.inf)
+        return Outcome(value, good, grads={_BY_Z: grad}, reads=reads(form))
+
+
+@dataclass(frozen=True)
+class WeightedLogSumExp(Formula):
+    tempered: bool
+
+    def __call__(self, rows: Rows) -> Outcome:
+        form = Logits(rows, "z", self.tempered)
+        return _by_logarithms(rows, form) if rows.precise else _by_products(rows, form)
+
+
+def _by_products(rows: Rows, form: Logits) -> Outcome:
+    def find_ends(at: Step) -> None:
+        at.least("lightest", at["b"])
+        at.least("-heaviest", -at["b"])
+
+    mass = Mass(form, measure="b")
+    sums = rows.sweep(mass, Visit({}, find_ends))
+    z = mass.result(sums)
+    # The peak may weigh little, and then masses count that have underflowed, or are badly rounded.
+    good = z.good & (z.total > (1e-15 - sums["-heaviest"]) * 1e-12) & (z.total < 1e30)
+
+    def grad(at: Step, scale: Lanes) -> Lanes:
+        return form.over_temperature(z.probability(at) * at["b"]) * scale
+
+    value = form.over_temperature(z.peak) + z.log_total
+    return Outcome(value, good & (sums["lightest"] >= 0), grads={_BY_Z: grad}, reads=mass.reads)
+
+
+def _by_logarithms(rows: Rows, form: Logits) -> Outcome:
+    both = reads(form) | {"b": 0}
+
+    def term(at: Step) -> Lanes:
+        return where(at["b"] > 0, form.over_temperature(at["z"]) + log(at["b"]), -math.inf)
+
+    def find_top(at: Step) -> None:
+        at.least("-top", -term(at))
+        valid = (at["b"] >= 0) & (at["b"] < math.inf) & ~is_nan(term(at))
+        at.add("faults", at["b"].like(1), only=~valid)
+
+    first = rows.sweep(Visit(both, find_top))
+    top = -first["-top"]
+    total = rows.sweep(Visit(both, lambda at: at.add("total", exp(term(at) - top))))["total"]
+
+    def grad(at: Step, scale: Lanes) -> Lanes:
+        return where(top > -math.inf, form.over_temperature(exp(term(at) - top) / total) * scale, 0)
+
+    value = where(abs(top) < math.inf, top + log(total), top)
+    return Outcome(value, first["faults"].equals(0), grads={_BY_Z: grad}, reads=both)
