@@ -94,6 +94,9 @@ def torch(case: Case, inputs: Inputs, compiled: bool = False) -> Timed:
         def softmax(self, z: Any) -> Any:
             return z.softmax(self.axis)
 
+        def logsumexp(self, z: Any) -> Any:
+            return z.logsumexp(self.axis)
+
         def cross_entropy(self, p: Any, q: Any) -> Any:
             if case.forms != ("labels", "logits") or "focal" in case.options:
                 return super().cross_entropy(p, q)

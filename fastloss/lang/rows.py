@@ -15,7 +15,7 @@ from .distributions.faults import RowFaults
 from .distributions.forms import LABELS, FormName, Forms, tolerance_of
 from .distributions.nodes import Distribution, expansion
 from .graph import Graph, Level
-from .sweeps import Completed, GraphRows
+from .sweeps import Completed, GraphRows, Slack
 
 # 1%, and enough more that a row such as [0.33, 0.33, 0.33] passes however it rounds.
 _SUM_TOLERANCE = 0.010001
@@ -37,6 +37,9 @@ class Rowwise(Declaration):
     def handmade(self, forms: Forms, facts: frozenset[str]) -> Formula | None:
         """A formula to use in place of the graph's, with the gradient by the last operand."""
         return None
+
+    def slack(self, facts: frozenset[str]) -> Slack:
+        return Slack()
 
     def bind(self, inputs: Mapping[str, Input], settings: Settings, request: Request) -> Call:
         refuse_logits(inputs, () if self.grid else self.sides)
@@ -110,8 +113,23 @@ class Rowwise(Declaration):
         handmade = self.handmade(forms, facts)
         own = Derivative(self.positional[-1]) if handmade else None
         lacking = tuple(wanted for wanted in request.derivatives if wanted != own)
-        derived = GraphRows(graph, tuple(forms.items()), ONE_TEMPERATURE in facts, lacking)
+        slack = Slack() if request.derivatives else self.slack(facts)
+        derived = GraphRows(graph, tuple(forms.items()), ONE_TEMPERATURE in facts, lacking, slack)
         return derived if not handmade else Completed(handmade, derived) if lacking else handmade
+
+
+class Distance(Rowwise):
+    """Its bound has an absolute part, far above any probability that underflows."""
+
+    def slack(self, facts: frozenset[str]) -> Slack:
+        return Slack(underflow=True)
+
+
+class SmoothDivergence(Rowwise):
+    """As a `Distance`, and near 0 it is a multiple of Σ(p - q)² / q."""
+
+    def slack(self, facts: frozenset[str]) -> Slack:
+        return Slack(underflow=True, drift=True)
 
 
 def _form(name: str, side: Input, normalize: bool | None, settings: Settings) -> FormName:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import and_, or_
+from typing import NamedTuple
 
 from .._codegen.formula import (
     EACH_ELEMENT,
@@ -35,6 +36,13 @@ _REDUCTIONS = "sum", "max"
 _FAINTEST, _FLOAT64_FLOOR = 2.0**-125, -710
 
 
+class Slack(NamedTuple):
+    """What a formula's value is known to bear within its bound, which spares the checks."""
+
+    underflow: bool = False  # A probability that float32 flushes to 0.
+    drift: bool = False  # A pair's drift, since only its square moves the value.
+
+
 @dataclass(frozen=True)
 class GraphRows(Formula):
     effort, rewrites = 3, True
@@ -42,6 +50,7 @@ class GraphRows(Formula):
     forms: tuple[tuple[str, FormName], ...]
     one_temperature: bool
     derivatives: tuple[Derivative, ...]
+    slack: Slack
 
     @property
     def labelled(self) -> bool:
@@ -120,7 +129,9 @@ class _RowLowering(Lowering):
         self.good = reduce(and_, (side.good for side in self.normalisers.values()))
         self.good &= self.fits(*steps)
         exponentials = (step.data for step in steps if step.op == "softmax")
-        self._flushing = dict.fromkeys(exponentials if rows.real == F32 else ())
+        self._slack = formula.slack
+        checked = rows.real == F32 and not formula.slack.underflow
+        self._flushing = dict.fromkeys(exponentials if checked else ())
         self.reads = dict.fromkeys([*masses, *operands])
         # These nodes only order the graph. Their users ask the normalisers.
         self.known.update((step, everywhere(rows, 0)) for step in steps if step.op in NORMALISERS)
@@ -204,6 +215,7 @@ class _RowLowering(Lowering):
         rows = self.rows
         # A fifth of the promised relative error, and what one probability may be off by.
         allowed, rounding = (2e-6, 2e-7) if rows.real == F32 else (2e-13, 4e-16)
+        most = math.sqrt(allowed / 2) if self._slack.drift else allowed
         drifts = {names: Variable.of(drift) for names, drift in self._drifts.items()}
         first = Variable.of(rows.active.any().like(1))
         with retrying() as again:
@@ -211,7 +223,7 @@ class _RowLowering(Lowering):
             sums, doubts = self._sweep(reductions, first=True), []
             for names, drift in drifts.items():
                 found = sums[f"drift {names}"]
-                doubts.append(abs(found) > sums[f"distance {names}"] * allowed)
+                doubts.append(abs(found) > sums[f"distance {names}"] * most)
                 drift.set(where(doubts[-1], found, 0))
             repeats = first.get() & (rows.active & reduce(or_, doubts)).any()
             first.set(0)

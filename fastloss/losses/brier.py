@@ -9,13 +9,13 @@ from .._runtime.call import Call, Input, Request, Settings
 from ..lang import Distribution, Expr
 from ..lang.distributions import labels
 from ..lang.distributions.forms import LABELS
-from ..lang.rows import Rowwise
+from ..lang.rows import Distance
 from ..lang.signatures import Data
 from . import marks
 from .cross_entropy_terms import Labelled
 
 
-class _Brier(Rowwise):
+class _Brier(Distance):
     labels = "p"
 
     def offered(self, cure: Cure) -> Cure | None:

@@ -1,9 +1,10 @@
 """The Hellinger distance."""
 
 from .. import lang
+from ..lang.rows import SmoothDivergence
 
 
-@lang.rowwise
+@lang.rowwise.using(SmoothDivergence)
 def hellinger_distance(p: lang.Distribution, q: lang.Distribution) -> lang.Expr:
     """``√(1 - Σ√(p·q))``, from 0 for equal distributions to 1 for those with no class in common.
 

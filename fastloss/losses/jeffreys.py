@@ -4,9 +4,11 @@ import math
 
 from .. import lang
 from ..lang import Distribution, Expr
+from ..lang.math import precise
+from ..lang.rows import SmoothDivergence
 
 
-@lang.rowwise(base=lang.BASE)
+@lang.rowwise.using(SmoothDivergence, base=lang.BASE)
 def jeffreys_divergence(p: Distribution, q: Distribution, *, base: float | None = None) -> Expr:
     """``KL(p‖q) + KL(q‖p) = Σ (p - q)·log(p / q)``: of histograms, the population stability index.
 
@@ -17,5 +19,6 @@ def jeffreys_divergence(p: Distribution, q: Distribution, *, base: float | None 
     0.666666666667
     """
     x = lang.log_ratio(p, q)
-    # The difference may have underflowed beside a mask.
-    return lang.sum(lang.where(abs(x) < math.inf, lang.times(lang.difference(p, q), x), math.inf))
+    # Times a larger ratio, a difference counts that has underflowed. inf calls the precise trace.
+    usual = abs(x) < lang.where(precise(), math.inf, 1e15)
+    return lang.sum(lang.where(usual, lang.times(lang.difference(p, q), x), math.inf))

@@ -19,6 +19,7 @@ from ..lang.domains import NO_LEEWAY, Domain
 from ..lang.graph import Value, lift, node
 from ..lang.math import define, fact, precise, with_slopes
 from ..lang.rows import RAW, Rowwise
+from ..lang.sweeps import Slack
 from .entropy import Entropy
 from .kl import KL
 
@@ -48,9 +49,12 @@ class _Renyi(Rowwise):
             return Entropy(forms["p"])
         return KL(forms["p"], forms["q"], ONE_TEMPERATURE in facts)
 
+    def slack(self, facts: frozenset[str]) -> Slack:
+        return Slack(underflow=True, drift=_LIMITS[inf] not in facts)
+
     def bind(self, inputs: Mapping[str, Input], settings: Settings, request: Request) -> Call:
         call = super().bind(inputs, settings, request)
-        raw = settings.options["normalize"] is not None and not settings.options["normalize"]
+        raw = settings.options["normalize"] not in (None, True)
         call.single &= _LIMITS[1] in settings.facts or not (raw or _LIMITS[inf] in settings.facts)
         return call
 

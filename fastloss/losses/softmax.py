@@ -34,6 +34,8 @@ class _OfLogits(Rowwise):
     def compute(self, arguments: Sequence[Any], values: tuple[Any, ...], *rest: Any) -> Any:
         if not isinstance(arguments[0], Logits):
             arguments = Logits(arguments[0]), *arguments[1:]
+        if values[0] is None and getattr(arguments[0].values, "ndim", 0) == 1:
+            values = -1, *values[1:]
         if type(axis := values[0]) is int or not (axis is None or isinstance(axis, tuple | list)):
             try:
                 return compute(self, arguments, values, *rest)

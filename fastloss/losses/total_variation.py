@@ -1,9 +1,10 @@
 """The total variation distance."""
 
 from .. import lang
+from ..lang.rows import Distance
 
 
-@lang.rowwise
+@lang.rowwise.using(Distance)
 def total_variation(p: lang.Distribution, q: lang.Distribution) -> lang.Expr:
     """``Σ|p - q| / 2``: the most that p and q differ on any set of classes, from 0 to 1.
 
