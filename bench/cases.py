@@ -15,7 +15,8 @@ from . import declared, table
 MEASURES, POINTWISE = (*table.MEASURES, "perplexity", "compare"), table.POINTWISE
 OF_LOGITS = "logsumexp", "softmax", "log_softmax"
 UFUNCS = "entr", "rel_entr", "xlogy"
-IGNORED, TEMPERATURE, SMOOTHING, STRENGTH, GAMMA = -100, 2.0, 0.1, 0.01, 2.0
+IGNORED, TEMPERATURE, SMOOTHING, STRENGTH = -100, 2.0, 0.1, 0.01
+GAMMA, POS_WEIGHT = 2.0, 3.0
 MASKS = "masked", "finfo", "sparse"
 _DISTINCT = 2**21  # Random values to draw; larger inputs repeat them.
 
@@ -34,7 +35,7 @@ class Case:
     # easy, confident, near, masked, finfo (masked by the least finite number), sparse or subnormal
     data: str = "easy"
     # mean, sum, axis0, axis1, weights, row_weights, float64_weights, smoothing, temperature,
-    # ignore, focal, log_link, gradient, accumulate or summary
+    # ignore, focal, pos_weight, log_link, gradient, accumulate or summary
     options: tuple[str, ...] = ()
 
     def __str__(self) -> str:
@@ -179,6 +180,7 @@ def ours(case: Case, inputs: Inputs) -> Callable[[], Any]:
         "label_smoothing": (SMOOTHING, "smoothing" in case.options),
         "ignore_index": (IGNORED, "ignore" in case.options),
         "gamma": (GAMMA, "focal" in case.options),
+        "pos_weight": (POS_WEIGHT, "pos_weight" in case.options),
         "log_link": (True, "log_link" in case.options),
         "l2": (STRENGTH, case.function in ("penalty", "structural_risk")),
     }

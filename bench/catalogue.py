@@ -54,6 +54,7 @@ FUNCTIONS += [
     Case("brier_score", (LABELS, Z)),
     Case("cross_entropy", (LABELS, Z), options=("focal",)),
     Case("binary_cross_entropy", ("bits", Z), options=("mean", "focal")),
+    Case("binary_cross_entropy", ("bits", Z), options=("mean", "pos_weight")),
     Case("tweedie_deviance", ("amounts", VALUES), options=("mean", "log_link")),
 ]
 CORE = FUNCTIONS[:7]

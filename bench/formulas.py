@@ -8,7 +8,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from .cases import GAMMA, IGNORED, MASKS, MEASURES, SMOOTHING, STRENGTH, TEMPERATURE, Case
+from .cases import (
+    GAMMA,
+    IGNORED,
+    MASKS,
+    MEASURES,
+    POS_WEIGHT,
+    SMOOTHING,
+    STRENGTH,
+    TEMPERATURE,
+    Case,
+)
 from .declared import FORMULAS
 from .table import TABLE
 
@@ -111,6 +121,8 @@ class Formulas:
     def binary_cross_entropy(self, t: Any, y: Any) -> Any:
         if self.case.forms[1] != "logits":
             return self.from_table(t, y)
+        if "pos_weight" in self.case.options:
+            return (1 - t) * y + (1 + (POS_WEIGHT - 1) * t) * self.softplus(-y)
         loss = self.softplus(y) - t * y
         if "focal" not in self.case.options:
             return loss

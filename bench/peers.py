@@ -108,7 +108,7 @@ def torch(case: Case, inputs: Inputs, compiled: bool = False) -> Timed:
         perplexity = cross_entropy
 
         def binary_cross_entropy(self, t: Any, y: Any) -> Any:
-            if case.forms[1] == "logits" and "focal" not in case.options:
+            if case.forms[1] == "logits" and not {"focal", "pos_weight"} & set(case.options):
                 return functional.binary_cross_entropy_with_logits(y, t, reduction="none")
             return super().binary_cross_entropy(t, y)
 

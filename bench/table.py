@@ -41,6 +41,8 @@ def _js(a: Any, b: Any) -> Any:
 def tweedie(y: Any, mean: Any, power: Any) -> Any:
     with mp.extradps(700):  # Its terms cancel, and may be as large as 1e600.
         a, b = 2 - mp.mpf(power), 1 - mp.mpf(power)
+        if power == 0:
+            return (y - mean) ** 2
         if power == 1:
             return 2 * ((y * mp.log(y / mean) if y else 0) - y + mean)
         if power == 2:

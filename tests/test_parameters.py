@@ -151,6 +151,7 @@ def test_the_domains_of_tweedie():
         with pytest.raises(ValueError, match=message):
             fl.tweedie_deviance([1, y], [1, mean], power=power)
     assert fl.tweedie_deviance(-1, -4, power=0) == 9
+    assert fl.tweedie_deviance(-1, 0, power=0, log_link=True) == 4
     with pytest.raises(ValueError, match=r"^log_link must be"):
         fl.tweedie_deviance(1, 1, power=1, log_link="no")
 
@@ -280,3 +281,34 @@ def test_a_parameter_that_selects_code_borrows_no_other_plan():
     for alpha in 0.5, 1.0, 2.0, inf, 0.0:
         exact = -renyi(alpha, oracle.log_probabilities(y), [0, 0])
         oracle.assert_accurate([fl.renyi_entropy(y, alpha=alpha, normalize=True)], [exact])
+
+
+@pytest.mark.exhaustive(keep=1)
+@pytest.mark.parametrize("gamma", [0.5, 1.5, 2])
+def test_focal_derivatives_at_certainty(gamma):
+    binary, options = fl.binary_cross_entropy, {"gamma": gamma}
+    assert_array_equal(fl.value_and_grad(binary, [1, 0], [1.0, 0], **options), np.zeros((2, 2)))
+    found = fl.grad_and_hessian(binary, [1, 0, 1], L([-inf, inf, inf]), **options)
+    assert_array_equal(found, [[-1, 1, 0], [0, 0, 0]])
+    found = fl.grad_and_hessian(fl.cross_entropy, [0, 0], L([[0, -inf], [0, -800]]), **options)
+    assert_array_equal(found, np.zeros((2, 2, 2)))
+    t, y = np.array([0.3, 1, 0]), np.array([0.2, 0.9, 0.4])
+    each = np.vectorize(lambda x: focal(mp.log(x), gamma))
+    exact = oracle.differences(lambda x: (t * each(x) + (1 - t) * each(1 - x)).sum(), y)
+    assert_allclose(fl.grad_and_hessian(binary, t, y, **options), exact, 1e-11)
+
+
+def test_slopes_at_the_ends_of_a_distance(rng):
+    p, q = np.zeros((2, 200, 6))
+    p[:, :3], q[:, 3:] = rng.dirichlet(np.ones(3), (2, 200))
+    slopes = fl.value_and_grad(fl.total_variation, p, q)[1]
+    assert_allclose(slopes, np.tile([-1, -1, -1, 0, 0, 0], (200, 1)), atol=1e-14)
+    value, slopes = fl.value_and_grad(fl.jeffreys_divergence, [0.2, 0.3, 0.5], [0.5, 0.5, 0])
+    assert (value, slopes[-1]) == (inf, -inf)
+
+
+def test_slips_in_the_weights_of_a_binary_task():
+    with pytest.raises(TypeError, match=r"^pos_weight is no dict"):
+        fl.binary_cross_entropy(np.ones((3, 2)), np.full((3, 2), 0.5), pos_weight={1: 5, 0: 1})
+    with pytest.raises(ValueError, match=r"use l2_loss\(p, q\)"):
+        fl.brier_score(da.from_array(np.array([1, 1, 0])), np.array([0.2, 0.7, 0.1])).compute()

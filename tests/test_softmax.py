@@ -7,6 +7,7 @@ import dask.array as da
 import ml_dtypes
 import mpmath as mp
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from numpy import inf, nan
@@ -148,3 +149,25 @@ def test_in_place(name, shape, dtype, rng):
         tracemalloc.stop()
     assert peak < z.nbytes / 4
     assert_allclose(z, expected, 1e-5)
+
+
+def test_names_that_disagree_are_refused():
+    z = pd.DataFrame(np.arange(6.0).reshape(2, 3), list("rs"), list("abc"))
+    b = pd.Series([0, 0, 1.0], list("abc"))
+    assert_array_equal(fl.logsumexp(z, b=b), [2, 5])
+    for axis in 1, None:
+        with pytest.raises(ValueError, match="name their samples differently"):
+            fl.logsumexp(z, b=b[::-1], axis=axis)
+    with pytest.raises(ValueError, match="names of sample_weight"):
+        fl.logsumexp(z, axis=(1,), sample_weight=pd.Series([1.0, 0], list("sr")))
+
+
+def test_derivatives_beside_huge_logits_and_weights_of_0():
+    for other in nan, inf, 1e20:
+        found = fl.grad_and_hessian(fl.logsumexp, [-1e30, -1e30, other], b=[1, 3, 0])
+        assert_allclose(found, [[1 / 4, 3 / 4, 0], [3 / 16, 3 / 16, 0]], 1e-12)
+
+
+def test_a_lazy_error_has_the_place_in_the_whole_array():
+    with pytest.raises(ValueError, match=r"^z\[1, 0\] is nan"):
+        fl.logsumexp(da.from_array(np.array([[0, 0], [nan, 0]]), 1), axis=None).compute()

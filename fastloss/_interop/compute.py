@@ -52,13 +52,13 @@ def _compute_in_full(
     classes: Any,
 ) -> Any:
     if classes is None and not any(map(dispatch.has_names, arguments)):
-        return _by_position(loss, arguments, values, out, request, centre)
+        return by_position(loss, arguments, values, out, request, centre)
     call = AlignedCall(loss, arguments, values, classes, request.kind == "moments")
     variables = [call.given[operand] for operand, _ in request.derivatives]
     moved = any(variable.moved for variable in variables)
     try:
         direct = None if moved else out
-        result = _by_position(
+        result = by_position(
             loss, call.arguments, call.values, direct, request, centre, call.translate
         )
     except InvalidValueError as error:
@@ -81,7 +81,7 @@ def fill(out: Any, result: Any, what: str) -> Any:
     return out
 
 
-def _by_position(
+def by_position(
     loss: Roles,
     arguments: Sequence[Any],
     values: tuple[Any, ...],

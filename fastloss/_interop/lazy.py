@@ -123,7 +123,9 @@ class _Graph:
         ambiguity = self.call.ambiguity
         assert ambiguity
         found = ambiguity.found_in(self._literals | self._arrays)
-        return found.map_blocks(partial(_refuse, ambiguity.error), meta=np.empty((), bool))
+        return found.map_blocks(
+            partial(_refuse, self._loss, ambiguity.error), meta=np.empty((), bool)
+        )
 
     def _with_whole_rows(self, array: Any, axes: Shape) -> Any:
         if not is_lazy(array):  # It takes its chunks from the others.
@@ -191,9 +193,10 @@ def _first(block: Array, _: Any) -> Array:
     return block
 
 
-def _refuse(error: Callable[[], Exception], ambiguous: Any) -> Any:
+def _refuse(loss: Roles, make_error: Callable[[], InputError], ambiguous: Any) -> Any:
     if ambiguous:
-        raise error()
+        (error := make_error()).keep(loss.offered)
+        raise error
     return ambiguous
 
 

@@ -1,7 +1,8 @@
 """Classes that span several axes, or none, as one last axis: a view, if the strides allow."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,13 @@ import numpy as np
 from .._codegen.abi import SAMPLE_WEIGHT
 from .._codegen.float_mode import in_standard_mode
 from .._inputs.containers import is_lazy
-from .._inputs.errors import InvalidValueError
+from .._inputs.errors import InputError, InvalidValueError
 from .._inputs.logits import Logits
 from .._inputs.options import axis_numbers
 from .._runtime import dispatch
 from .._runtime.call import JUST_VALUE, Request, Shape
-from .alignment import AlignedCall
-from .compute import compute, fill
+from .alignment import AlignedCall, Translator
+from .compute import by_position, fill
 from .roles import Roles
 
 
@@ -37,25 +38,35 @@ class _Merger:
         self._lengths = [self.shape[a] for a in self._inner]
         self._rows = [n for a, n in enumerate(self.shape) if a not in self.axes]
 
+    def spread(self, name: str, array: Any) -> Any:
+        try:
+            return np.broadcast_to(array, self.shape)
+        except ValueError:
+            fact = f"{name} has shape {array.shape}, which does not broadcast to {self.shape}"
+            raise ValueError(fact) from None
+
     def merged(self, array: Any, filler: float) -> Any:
         """Rows without classes get one, which holds the `filler`."""
         if not (classes := math.prod(self._lengths)):
             dtype = np.float32 if array.dtype.itemsize <= 4 and array.dtype.kind in "fV" else float
             return np.full_like(array, filler, dtype, shape=(*self._rows, 1))
-        whole = np.broadcast_to(array, self.shape)
-        return whole.transpose(self._order).reshape(*self._rows, classes)
+        return array.transpose(self._order).reshape(*self._rows, classes)
 
     def restored(self, array: Any) -> Any:
         array = array[..., : math.prod(self._lengths)].reshape([*self._rows, *self._lengths])
         return array.transpose(np.argsort(self._order).tolist())
 
-    def index(self, index: Sequence[int | None], own: Shape) -> list[int | None]:
-        """In an array of the shape `own`, which broadcasts."""
-        *rows, last = index
+    def translate(
+        self, further: Translator, shapes: Mapping[str, Shape], error: InvalidValueError
+    ) -> InvalidValueError:
+        """Into the terms of the arrays, which had these `shapes` before they were merged."""
+        if (own := shapes.get(error.argument)) is None:
+            return error
+        *rows, last = error.index
         inner = [None] * len(self._inner) if last is None else np.unravel_index(last, self._lengths)
         found: dict[int, Any] = dict(zip(self._order, [*rows, *inner], strict=True))
         places = enumerate(own, len(self.shape) - len(own))
-        return [None if found[a] is None else min(int(found[a]), n - 1) for a, n in places]
+        return further(error.at([found[a] and min(int(found[a]), n - 1) for a, n in places]))
 
 
 @in_standard_mode
@@ -65,28 +76,36 @@ def over_merged_axes(
     values: tuple[Any, ...],
     out: Any = None,
     request: Request = JUST_VALUE,
-    *rest: Any,
+    centre: float | None = None,
+    _classes: None = None,
 ) -> Any:
     """As `compute`, for a loss whose first argument is Logits, and whose first option is `axis`."""
     given = dict(zip(loss.arguments, arguments, strict=True))
     options = dict(zip(loss.keywords, values, strict=True))
     first, *others = names = [n for n in given if n != SAMPLE_WEIGHT and given[n] is not None]
+    if dispatch.has_names(given[SAMPLE_WEIGHT]) and dispatch.has_names(given[first]):
+        raise ValueError(
+            "the names of sample_weight cannot be matched beside several axes or a named b: to "
+            "pair by position, pass np.asarray(sample_weight)"
+        )
     call = AlignedCall(_Elements(names), [given[n] for n in names], values[:1], None, False)
     arrays = {n: dispatch.read(n, x)[0] for n, x in zip(names, call.arguments, strict=True)}
-    merger, empty = _Merger(arrays[first], call.values[0]), 0 in arrays[first].shape
+    merger = _Merger(arrays[first], call.values[0])
     for name in others:
-        if np.broadcast_shapes(own := arrays[name].shape, merger.shape) != merger.shape:
-            raise ValueError(f"{name} has shape {own}, which would enlarge {first}, {merger.shape}")
-        given[name] = merger.merged(arrays[name], 0)
+        if isinstance(given[name], Logits):
+            raise ValueError(f"{name} cannot be Logits")
+        given[name] = merger.merged(merger.spread(name, arrays[name]), 0)
     given[first] = Logits(merger.merged(arrays[first], -math.inf), given[first].temperature)
-    options |= {"axis": -1} | ({"errors": "nan"} if empty and loss.works_in_place else {})
+    options["axis"] = -1
+    if loss.works_in_place and 0 in merger.shape and options["errors"] == "raise":
+        options["errors"] = "nan"  # The filler makes invalid rows, of which nothing is returned.
+    translate = partial(merger.translate, call.translate, {n: x.shape for n, x in arrays.items()})
     try:
-        found = compute(loss, [*given.values()], (*options.values(),), None, request, *rest)
-    except InvalidValueError as error:
-        if error.argument not in arrays:
-            raise
-        index = merger.index(error.index, arrays[error.argument].shape)
-        raise call.translate(error.at(index)) from None
+        merged = [*given.values()], (*options.values(),)
+        found = by_position(loss, *merged, None, request, centre, translate)
+    except InputError as error:
+        error.keep(loss.offered)
+        raise (translate(error) if isinstance(error, InvalidValueError) else error) from None
     if request.kind == "moments":
         return found
     value, *grads = found if request.derivatives else [found]

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._codegen.formula import Derivative, Formula
 from .._inputs.arrays import Array
+from .._inputs.errors import InputError
 
 type Shape = tuple[int, ...]
 # Every call has these, after its own arguments.
@@ -67,7 +68,7 @@ class Ambiguity(NamedTuple):
     """Values that, as a whole, have two readings."""
 
     flags: int  # The formula's flags that show it.
-    error: Callable[[], ValueError]
+    error: Callable[[], InputError]
     found_in: Callable[[Mapping[str, Any]], Any]  # The same test, on lazy arguments.
 
 

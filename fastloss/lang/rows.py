@@ -78,8 +78,8 @@ class Rowwise(Declaration):
         each_element = graph.root.level == Level.ELEMENT
         if each_element and (reduction != "none" or request.kind != "value"):
             raise ValueError(
-                f"{self.name} has a value for each class, and so no sum, mean or derivative: for "
-                "one a row, put lang.sum around its formula"
+                f"{self.name} has a value for each class, and so no sum, mean or derivative"
+                + ": for one a row, put lang.sum around its formula" * (not self.works_in_place)
             )
         formula = self._formula(graph, forms, facts, request)
         logits = [side.logits for side in sides.values()]

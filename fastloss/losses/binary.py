@@ -13,6 +13,7 @@ from .._codegen.simd.exact import cancelling_fma
 from .._codegen.simd.lanes import Lanes, fma
 from .._inputs import cures
 from .._inputs.errors import Cure
+from .._interop.compute import compute
 from .._runtime.call import Call, Input, Request, Settings, temperature_of
 from ..lang import Expr
 from ..lang.domains import Domain
@@ -21,7 +22,7 @@ from ..lang.graph import lift, node
 from ..lang.math import define, fact, given
 from ..lang.signatures import Data
 from .clipping import CLIP, refuse_clipped_logits
-from .focal import GAMMA, focus
+from .focal import GAMMA, focal
 
 _TEMPERATURE = temperature_of("prediction")
 
@@ -62,23 +63,31 @@ def _from_logits(hits: Expr, misses: Expr, z: Expr, gamma: Expr, plain: Expr) ->
     size = node("size", z)
     least = lang.log1p(node("odds", size, inverse))  # The loss of the side that the logit favours.
     against, favoured = lang.where(z > 0, misses, hits), lang.where(z > 0, hits, misses)
-    likely = lang.where(given(gamma), node("odds", least, gamma), 1)
+    # The two probabilities are exp(-least) and that times the odds, which spares two slow powers.
     favoured *= lang.where(given(gamma), node("odds", size, gamma * inverse), 1)
     both = lang.where(plain, 1, against + favoured)
-    return (lang.times(against, size) * inverse + both * least) * likely
+    found = lang.times(against, size) * inverse + both * least
+    return lang.where(given(gamma), lang.times(node("odds", least, gamma), found), found)
 
 
 def _from_probabilities(hits: Expr, misses: Expr, y: Expr, gamma: Expr, clip: Expr) -> Expr:
     def term(chance: Expr, rest: Expr, logarithm: Expr) -> Expr:
-        found, least = focus(rest, gamma) * logarithm, focus(1 - clip, gamma) * lang.log(clip)
-        return lang.where(given(clip), lang.where(chance < clip, least, found), found)
+        def clipped(least: Expr, own: Expr) -> Expr:
+            return lang.where(given(clip), lang.where(chance < clip, least, own), own)
+
+        return focal(0 - clipped(lang.log(clip), logarithm), clipped(1 - clip, rest), gamma)
 
     hit, miss = term(y, 1 - y, lang.log(y)), term(1 - y, y, lang.log1p(-y))
-    return 0 - (lang.times(hits, hit) + lang.times(misses, miss))
+    return lang.times(hits, hit) + lang.times(misses, miss)
 
 
 class _Binary(Pointwise):
     keyword_arrays = SAMPLE_WEIGHT, "pos_weight"
+
+    def compute(self, arguments: Sequence[Any], *rest: Any) -> Any:
+        if arguments[-1] is not None and isinstance(arguments[-1], Mapping):
+            raise TypeError("pos_weight is no dict by label: pass one number, or one a column")
+        return compute(self, arguments, *rest)
 
     def bind(self, inputs: Mapping[str, Input], settings: Settings, request: Request) -> Call:
         refuse_clipped_logits(inputs["prediction"], settings)

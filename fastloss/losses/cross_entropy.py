@@ -26,7 +26,7 @@ from . import marks
 from .class_weights import WeighsClasses
 from .clipping import CLIP, refuse_clipped_logits
 from .cross_entropy_terms import CrossEntropy, LabelCrossEntropy, Labelled
-from .focal import GAMMA, SQUARED, focus
+from .focal import GAMMA, SQUARED, focal
 from .shaping import Shaping
 from .surprise import CLASS_WEIGHT
 
@@ -126,7 +126,7 @@ def cross_entropy(
     target *= lang.where(given(class_weight), lift(class_weight), 1)
     clipped = lang.where(q.prob < lift(clip), lang.log(lift(clip)), q.log_prob)
     logs = lang.where(given(clip), clipped, q.log_prob)
-    return -lang.sum(lang.times(target, logs * focus(0 - lang.expm1(logs), gamma)))
+    return lang.sum(lang.times(target, focal(0 - logs, 0 - lang.expm1(logs), gamma)))
 
 
 def perplexity(

@@ -4,7 +4,7 @@ import math
 
 from .. import lang
 from ..lang import Distribution, Expr
-from ..lang.math import precise
+from ..lang.math import precise, with_slopes
 from ..lang.rows import SmoothDivergence
 
 
@@ -18,7 +18,7 @@ def jeffreys_divergence(p: Distribution, q: Distribution, *, base: float | None 
     >>> print(fl.jeffreys_divergence([2, 1], [1, 2], base=2).round(12))
     0.666666666667
     """
-    x = lang.log_ratio(p, q)
+    gap, x = lang.difference(p, q), lang.log_ratio(p, q)
     # Times a larger ratio, a difference counts that has underflowed. inf calls the precise trace.
     usual = abs(x) < lang.where(precise(), math.inf, 1e15)
-    return lang.sum(lang.where(usual, lang.times(lang.difference(p, q), x), math.inf))
+    return lang.sum(lang.where(usual, lang.times(gap, x), with_slopes(math.inf, (x, gap))))

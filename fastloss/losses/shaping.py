@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from .._codegen.formula import Step
 from .._codegen.simd.lanes import Lanes, minimum, where
+from .._codegen.simd.special import expm1
 from ..lang.distributions.mass import Normaliser
 from .focal import focused
 
@@ -23,7 +24,7 @@ class Shaping(NamedTuple):
         if self.clipped:
             loss = minimum(loss, rows.parameter("clipped loss"))
         if self.focal:
-            loss, slope = focused(rows, loss, self.squared)
+            loss, slope, _ = focused(rows, loss, 0 - expm1(-loss), self.squared)
         if self.clipped:
             slope = where(q.normalised(q.form.mass(x, q.peak)) < rows.parameter("clip"), 0, slope)
         return loss, slope

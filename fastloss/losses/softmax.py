@@ -1,5 +1,6 @@
 """Functions of a plain array of logits: logsumexp, softmax and log_softmax."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Protocol, Unpack
@@ -14,16 +15,21 @@ from .._inputs.options import Axes, Errors, Reduction
 from .._interop.compute import compute
 from .._interop.merging import over_merged_axes
 from .._runtime.call import Call, Input, Request, Settings
+from .._runtime.dispatch import has_names
 from ..lang import Distribution, Expr, shapes
 from ..lang.decorators import typed
 from ..lang.distributions.faults import RowFaults
 from ..lang.distributions.forms import Forms
 from ..lang.domains import WEIGHT
 from ..lang.graph import lift, node
-from ..lang.math import given
+from ..lang.math import given, with_slopes
 from ..lang.rows import Rowwise
 from ..lang.signatures import Data, Floats, Named, Options
 from .softmax_terms import LogSumExp, Softmax, WeightedLogSumExp
+
+
+def _are_named(z: Any, b: Any) -> bool:
+    return has_names(b) and has_names(z)
 
 
 class _OfLogits(Rowwise):
@@ -34,9 +40,12 @@ class _OfLogits(Rowwise):
     def compute(self, arguments: Sequence[Any], values: tuple[Any, ...], *rest: Any) -> Any:
         if not isinstance(arguments[0], Logits):
             arguments = Logits(arguments[0]), *arguments[1:]
-        if values[0] is None and getattr(arguments[0].values, "ndim", 0) == 1:
-            values = -1, *values[1:]
-        if type(axis := values[0]) is int or not (axis is None or isinstance(axis, tuple | list)):
+        axis = values[0]
+        if axis is None and getattr(arguments[0].values, "ndim", 0) == 1:
+            axis, values = -1, (-1, *values[1:])
+        single = type(axis) is int or not (axis is None or isinstance(axis, tuple | list))
+        # Weights pair with the logits element by element, and so must their names.
+        if single and not (len(arguments) > 2 and _are_named(arguments[0], arguments[2])):
             try:
                 return compute(self, arguments, values, *rest)
             except shapes.NoClasses:
@@ -96,10 +105,13 @@ def logsumexp(z: Distribution, *, b: Data | None = None) -> Expr:
     >>> fl.logsumexp([[0, -50], [1000, float("-inf")]])
     array([1.92874985e-22, 1.00000000e+03])
     """
-    plain = node("log-sum-exp", node("operand", data="z"), data="z")
-    terms = z.log_prob + lang.log(lift(b))
-    weighing = lang.max(terms) + lang.log(lang.sum(lang.exp(terms - lang.max(terms))))
-    return lang.where(given(b), plain + weighing, plain)
+    # This graph serves only for the Hessian, so it may drop what is constant.
+    x, weights = node("operand", data="z"), lift(b)
+    held = lang.where(weights > 0, x, -math.inf)
+    terms = (held - with_slopes(lang.max(held))) * node("inverse temperature", data="z")
+    terms += lang.log(weights)
+    weighed = lang.log(lang.sum(lang.exp(terms - with_slopes(lang.max(terms)))))
+    return lang.where(given(b), weighed, node("log-sum-exp", x, data="z"))
 
 
 @typed(_Mapping)

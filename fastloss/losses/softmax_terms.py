@@ -79,20 +79,24 @@ def _by_products(rows: Rows, form: Logits) -> Outcome:
 def _by_logarithms(rows: Rows, form: Logits) -> Outcome:
     both = reads(form) | {"b": 0}
 
-    def term(at: Step) -> Lanes:
-        return where(at["b"] > 0, form.over_temperature(at["z"]) + log(at["b"]), -math.inf)
-
-    def find_top(at: Step) -> None:
-        at.least("-top", -term(at))
-        valid = (at["b"] >= 0) & (at["b"] < math.inf) & ~is_nan(term(at))
+    def find_peak(at: Step) -> None:
+        at.least("-peak", -at["z"], only=at["b"] > 0)
+        valid = at["b"].equals(0) | (at["b"] > 0) & (at["b"] < math.inf) & ~is_nan(at["z"])
         at.add("faults", at["b"].like(1), only=~valid)
 
-    first = rows.sweep(Visit(both, find_top))
-    top = -first["-top"]
+    first = rows.sweep(Visit(both, find_peak))
+    peak = -first["-peak"]
+
+    def term(at: Step) -> Lanes:
+        """The peak goes first, since beside a huge logit log b would be rounded away."""
+        return where(at["b"] > 0, form.log_mass(at["z"], peak) + log(at["b"]), -math.inf)
+
+    top = -rows.sweep(Visit(both, lambda at: at.least("-top", -term(at))))["-top"]
     total = rows.sweep(Visit(both, lambda at: at.add("total", exp(term(at) - top))))["total"]
 
     def grad(at: Step, scale: Lanes) -> Lanes:
-        return where(top > -math.inf, form.over_temperature(exp(term(at) - top) / total) * scale, 0)
+        share = form.over_temperature(exp(term(at) - top) / total)
+        return where(peak > -math.inf, share * scale, 0)
 
-    value = where(abs(top) < math.inf, top + log(total), top)
+    value = where(abs(peak) < math.inf, form.over_temperature(peak) + (top + log(total)), peak)
     return Outcome(value, first["faults"].equals(0), grads={_BY_Z: grad}, reads=both)

@@ -1,6 +1,8 @@
 """The total variation distance."""
 
 from .. import lang
+from ..lang.graph import lift
+from ..lang.math import with_slopes
 from ..lang.rows import Distance
 
 
@@ -15,4 +17,4 @@ def total_variation(p: lang.Distribution, q: lang.Distribution) -> lang.Expr:
     0.5
     """
     half, most = lang.sum(abs(lang.difference(p, q))) / 2, p.total / 2 + q.total / 2
-    return lang.where(half > most, most, half)
+    return with_slopes(lang.where(half > most, most, half), (half, lift(1)))  # It is only rounding.

@@ -10,7 +10,7 @@ from ..lang.domains import FLAG, Domain
 from ..lang.elements import Pointwise
 from ..lang.graph import lift
 from ..lang.math import fact, given
-from .tweedie_terms import ANY_TARGET, GAMMA, OTHER, POISSON, deviance
+from .tweedie_terms import ANY_TARGET, OF_GAMMA, OF_POISSON, OTHER, deviance
 
 _NORMAL, _NO_ZEROS = "power is 0", "power is 2 or more"
 _COUNT = replace(lang.NON_NEGATIVE, subject="with a power from 1, a target")
@@ -26,18 +26,15 @@ class _Power(Domain):
 
     def parameters(self, name: str, value: Any) -> dict[str, float]:
         x = self.number(name, value)
-        facts = {ANY_TARGET: x <= 0, _NORMAL: x == 0, POISSON: x == 1, GAMMA: x == 2}
+        facts = {ANY_TARGET: x <= 0, _NORMAL: x == 0, OF_POISSON: x == 1, OF_GAMMA: x == 2}
         return {name: x} | {key: 1 for key, holds in (facts | {_NO_ZEROS: x >= 2}).items() if holds}
 
 
 class _Tweedie(Pointwise):
     def array_domains(self, facts: frozenset[str]) -> dict[str, Domain]:
+        target = _SIZE if _NO_ZEROS in facts else _COUNT
         return {
-            "target": lang.FINITE
-            if ANY_TARGET in facts
-            else _SIZE
-            if _NO_ZEROS in facts
-            else _COUNT,
+            "target": lang.FINITE if ANY_TARGET in facts else target,
             "prediction": lang.FINITE if facts & {_NORMAL, "log_link"} else _MEAN,
         }
 
@@ -62,9 +59,11 @@ def tweedie_deviance(
     def of(linked: bool) -> Expr:
         args = linked, target, prediction, lift(power)
         found = deviance(OTHER, *args)
-        for case in POISSON, GAMMA, ANY_TARGET:
+        for case in OF_POISSON, OF_GAMMA, ANY_TARGET:
             found = lang.where(fact(case), deviance(case, *args), found)
         return found
 
     plain = lang.where(fact(_NORMAL), (prediction - target) ** 2, of(linked=False))
-    return lang.where(given(log_link), of(linked=True), plain)
+    # The general formula leaves out the square of a negative target.
+    linked = lang.where(fact(_NORMAL), of(True) + lang.minimum(target, 0) ** 2, of(True))
+    return lang.where(given(log_link), linked, plain)

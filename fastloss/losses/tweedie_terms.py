@@ -14,7 +14,12 @@ from ..lang.graph import node
 from ..lang.math import define
 
 # The ranges of the power that have code of their own. Each is a fact of a call.
-POISSON, GAMMA, ANY_TARGET, OTHER = "power is 1", "power is 2", "power is 0 or less", "other power"
+OF_POISSON, OF_GAMMA, ANY_TARGET, OTHER = (
+    "power is 1",
+    "power is 2",
+    "power is 0 or less",
+    "other power",
+)
 _EXACT_EXPONENT = 24  # exp magnifies its argument's 3e-7, which up to here stays within 1e-5.
 
 
@@ -26,9 +31,9 @@ def deviance(case: str, linked: bool, target: Expr, prediction: Expr, power: Exp
 def _emit(context: Any, step: Expr, y: Lanes, prediction: Lanes, _: Lanes) -> Lanes:
     linked = step.op == "linked deviance"
     x = (remainders.log_minus if linked else elementary.log_quotient)(y, prediction)
-    if step.data == GAMMA:
+    if step.data == OF_GAMMA:
         half = remainders.of_exp(x) if linked else remainders.of_log(y, prediction)
-    elif step.data == POISSON:
+    elif step.data == OF_POISSON:
         half = _poisson(y, special.exp(prediction) if linked else prediction, x)
     else:
         power, x = context.rows.parameter("power"), where(y > 0, x, -math.inf)
@@ -73,13 +78,13 @@ def _mean_to(step: Expr, exponent: Expr) -> Expr:
 def _by_target(t: Expr, step: Expr, y: Expr, prediction: Expr, power: Expr) -> Expr:
     log_mean = prediction if step.op == "linked deviance" else lang.log(prediction)
     x, b = lang.where(y > 0, lang.log(y) - log_mean, -math.inf), 1 - power
-    if step.data == POISSON:
+    if step.data == OF_POISSON:
         return t * 2 * x
     return lang.times(lang.expm1(b * x), t * (2 / b) * _mean_to(step, b))
 
 
 def _by_mean(t: Expr, step: Expr, y: Expr, mean: Expr, power: Expr) -> Expr:
-    size = {POISSON: t, GAMMA: t / mean}.get(step.data, t * _mean_to(step, 1 - power))
+    size = {OF_POISSON: t, OF_GAMMA: t / mean}.get(step.data, t * _mean_to(step, 1 - power))
     return lang.times((mean - y) / mean, size * 2)
 
 

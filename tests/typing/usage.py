@@ -57,7 +57,14 @@ def overlap(a: lang.Distribution, b: lang.Distribution) -> lang.Expr:
 assert_type(cauchy(x, x, c=2.0, reduction="mean"), np.float64)
 assert_type(overlap(z, z), Floats)
 assert_type(overlap(z, z, reduction="sum"), np.float64)
+assert_type(fl.softmax(x, axis=(0, 1)), Floats)
+assert_type(fl.logsumexp(x, b=x, keepdims=True), Floats)
+assert_type(fl.renyi_divergence(z, z, alpha=2, reduction="mean"), np.float64)
+assert_type(fl.tweedie_deviance(x, x, power=1.5, log_link=True), Floats)
+assert_type(fl.sampled_kl(x, x, reduction="mean"), np.float64)
 
+fl.softmax(x, reduction="sum")  # type: ignore[call-arg]
+fl.renyi_entropy(z)  # type: ignore[call-overload]
 fl.entropi(z)  # type: ignore[attr-defined]
 fl.entropy(z, reducton="mean")  # type: ignore[call-overload]
 fl.entropy(z, reduction="average")  # type: ignore[call-overload]
