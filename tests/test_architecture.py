@@ -43,7 +43,8 @@ def test_a_layer_imports_only_from_those_above_it():
 @pytest.mark.parametrize("layer", ["_codegen", "_runtime"])
 def test_the_runtime_and_the_code_generator_name_no_loss(layer):
     losses = [x for x in vars(fl).values() if isinstance(x, Declaration)]
-    words = {word for x in losses for word in (x.name, *dict(x.signature.defaults))} - {"classes"}
+    words = {word for x in losses for word in (x.name, *dict(x.signature.defaults))}
+    words -= {"classes", "weight", "power", "b"}  # These have everyday meanings too.
     assert {"entropy", "label_smoothing", "base", "l1"} < words
     for file in (PACKAGE / layer).rglob("*.py"):
         for found in ast.walk(ast.parse(file.read_bytes())):

@@ -78,7 +78,7 @@ def test_the_first_bad_index_is_named_whichever_thread_finds_it(order):
         (lambda: L(HALVES, np.nan), "temperature must be"),
         (lambda: fl.kl_divergence(HALVES, np.ones((3, 1))), "differ in their classes"),
         (lambda: fl.kl_divergence(HALVES, HALVES[:2]), "do not broadcast"),
-        (lambda: fl.kl_divergence([0, 1, 1], HALVES), "Only cross_entropy and perplexity take"),
+        (lambda: fl.kl_divergence([0, 1, 1], HALVES), "Only cross_entropy, perplexity and"),
         (lambda: fl.cross_entropy(L(HALVES), [0, 1, 1]), "swapped"),
         (lambda: fl.cross_entropy([0, 1], HALVES), r"labels have shape \(2,\).*axis="),
         (lambda: fl.cross_entropy([0, -100, 1], HALVES), r"p\[1\] is -100.*ignore_index=-100"),
