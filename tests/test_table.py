@@ -169,6 +169,12 @@ def test_gradients_of_hard_elements(name, dtype):
     assert checked > len(grads) / 4
 
 
+def is_at_a_kink(p, q):
+    """Whether some class has two probabilities that only a rounding or underflow parts."""
+    logs = [(a, b) for _, _, (a, b) in oracle.distinct_classes(p, q) if a != b]
+    return any(abs(a - b) < 1e-14 or max(a, b) < -708 for a, b in logs)
+
+
 @mixes
 @pytest.mark.parametrize("classes", [5, 400])
 def test_gradients_of_hard_rows(name, forms, classes, dtype, rng):
@@ -180,7 +186,7 @@ def test_gradients_of_hard_rows(name, forms, classes, dtype, rng):
             stored = np.array([getattr(x, "values", x) for x in row])
             if form == "logits":
                 assert not grads[number, stored[side] == -np.inf].any()
-            if values[number] == np.inf:
+            if values[number] == np.inf or (name == "total_variation" and is_at_a_kink(*row)):
                 continue
             for key, (exact, size) in oracle.gradient(name, side, *row).items():
                 if x := (1 if form == "logits" else key[side]):
