@@ -170,9 +170,9 @@ def test_gradients_of_hard_elements(name, dtype):
 
 
 def is_at_a_kink(p, q):
-    """Whether some class has two probabilities that only a rounding or underflow parts."""
-    logs = [(a, b) for _, _, (a, b) in oracle.distinct_classes(p, q) if a != b]
-    return any(abs(a - b) < 1e-14 or max(a, b) < -708 for a, b in logs)
+    """Whether two different rows have a class whose probabilities agree but for a rounding."""
+    logs = [pair for _, _, pair in oracle.distinct_classes(p, q)]
+    return any(a != b for a, b in logs) and any(abs(a - b) < 1e-14 for a, b in logs)
 
 
 @mixes
