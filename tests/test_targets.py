@@ -39,8 +39,7 @@ def innermost_loops(assembly):
 
 def is_vector_code(assembly, marker):
     hot = [loop for loop in innermost_loops(assembly) if marker in loop and PACKED.search(loop)]
-    # One scalar product turns the step's number into that of its first class.
-    plain = not any(len(SCALAR.findall(loop)) > 1 or "call" in loop for loop in hot)
+    plain = not any(SCALAR.search(loop) or "call" in loop for loop in hot)
     return bool(hot) and plain and not MATH_LIBRARY.search(assembly)
 
 

@@ -95,15 +95,21 @@ class Block:
 class Tile:
     """One block of an operand, as vectors: where they lie if possible, and else in its buffer."""
 
-    def __init__(self, ref: Ref, row: Lanes, block: Block, lanes: Lanes) -> None:
+    def __init__(self, ref: Ref, row: Lanes, block: Block, lanes: Lanes, masked: bool) -> None:
+        """If the sweep is `masked`, a last vector that is not whole needs no padding."""
         self._ref, self._block, self._lanes, args = ref, block, lanes, ref.args
         self._memory = ref.first_row + row * ref.row_stride + block.start * ref[Slot.CLASS_STRIDE]
         across = ~(args.along | args.bundled)
         # The idle lanes of a last group may read on into the next class, if there is one.
         fits = lanes.all() | (block.start + block.count < args.classes)
         self._direct = (ref[Slot.DIRECT] > 0) & (~across | fits)
+        # An operand that all classes share, such as a scalar, needs one vector for all steps.
+        self._constant = ref[Slot.CLASS_STRIDE].equals(0) & ~args.bundled
+        self._constant &= masked and not ref.operand.written
         self._pitch = where(
-            across & self._direct, ref[Slot.CLASS_STRIDE], args[Header.PITCH] * ref.held.size
+            across & self._direct | self._constant,
+            ref[Slot.CLASS_STRIDE],
+            args[Header.PITCH] * ref.held.size,
         )
         # Where vectors overlap, the last whole one would reach past the block.
         inside = maximum(block.whole - (args[Header.PITCH] < ref.width).to(I64), 0)
@@ -128,14 +134,15 @@ class Tile:
                 where(self._direct, 1, found.count),
                 where(self._direct, left, args[Header.BUNDLE]),
             )
+            whole = where(self._constant, 1, found.whole - self._in_place)
             ref.transfer(
                 memory,
                 buffer,
                 where(args.along, ref[Slot.ELEMENT_STRIDE], ref.row_stride),
                 where(args.along & ~args.bundled, class_stride * ref.width, class_stride),
-                where(args.bundled, flattened[0], found.whole - self._in_place),
+                where(args.bundled, flattened[0], whole),
                 where(args.along, 2**ref.width - 1, self._lanes.packed()),
-                where(args.bundled, flattened[1], found.tail),
+                where(args.bundled, flattened[1], where(self._constant, 0, found.tail)),
                 padding=padding,
             )
 

@@ -125,7 +125,10 @@ class Sweep:
         state, width = self.state, self._width
         # Reading idle rows too is faster than skipping them, but they must not be written.
         masks = dict.fromkeys(self._reads, self._present) | dict.fromkeys(self._writes, rows)
-        tiles = {name: Tile(self._refs[name], row, part, masks[name]) for name in masks}
+        tiles = {
+            name: Tile(self._refs[name], row, part, lanes, self._masked)
+            for name, lanes in masks.items()
+        }
         for name, padding in self._reads.items():
             tiles[name].move(padding)
         steps = part.steps
@@ -178,9 +181,9 @@ class Sweep:
         # Half a lane keeps the quotient clear of whole numbers, however it rounds.
         bundle, lanes = args[Header.BUNDLE].to(F32), iota(I32, width).to(F32) + 0.5
         first = (lanes * (1 / bundle)).to(I32).to(real) + part.start
-        stride = (args[Header.PITCH].to(F32) / bundle).to(real)
+        stride = args[Header.PITCH] // args[Header.BUNDLE]
         stages = Stages(I32 if real == F32 else I64, args.carried, length)
-        index = stages.input(real, width, lambda step: first + step.to(real) * stride)
+        index = stages.input(real, width, lambda step: first + step * stride)
         values = {
             name: stages.input(real, width, partial(tiles[name].load, real=real))
             for name in self._reads
