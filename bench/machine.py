@@ -2,14 +2,13 @@
 
 import platform
 from importlib.metadata import version
-from importlib.util import find_spec
 
 import fastloss as fl
 from fastloss._codegen.simd import target
 
 
 def describe(libraries: tuple[str, ...] = ("numba", "numpy")) -> str:
-    versions = [f"{name} {version(name)}" for name in libraries if find_spec(name)]
+    versions = [f"{name} {version(name)}" for name in libraries]
     cpu = (
         f"{platform.machine()} ({target.identity()[1]}, {8 * target.register_bytes()}-bit vectors)"
     )

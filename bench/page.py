@@ -17,6 +17,7 @@ _TITLES = {
     LIMIT: "limit",
     "numpy": "NumPy",
     "scipy": "SciPy",
+    "sklearn": "scikit-learn",
     "torch": "torch",
     "torch.compile": "torch.compile",
     "jax": "JAX",
@@ -75,12 +76,20 @@ def _bold(text: str, missed: bool) -> str:
 
 
 def _speed(title: str, text: str, races: list[Race], unit: str, met: Callable[[Race], bool]) -> str:
-    names, scale = list(races[0].seconds), {"ms": 1e3, "µs": 1e6}[unit]
+    names = [name for name in _TITLES if any(name in race.seconds for race in races)]
+
+    def time(race: Race, name: str) -> str:
+        if name not in race.seconds:
+            return ""
+        return _number(race.seconds[name] * {"ms": 1e3, "µs": 1e6}[unit]) + "†" * (
+            name in race.wrong
+        )
+
     rows = [
         [
             _name(race.case),
             _shape(race.case),
-            *(_number(race.seconds[name] * scale) + "†" * (name in race.wrong) for name in names),
+            *(time(race, name) for name in names),
             _bold(f"{race.speedup:.2f}", not met(race)),
         ]
         for race in races
@@ -214,12 +223,12 @@ def _chart(races: list[Race]) -> None:
         OURS: {"marker": "D", "color": "black", "s": 45},
         LIMIT: {"marker": "|", "color": "grey", "s": 260},
     }
-    for name, title in _TITLES.items():
+    for name in races[0].seconds:
         times = [race.seconds[name] * 1e3 for race in races]
         axes.scatter(
             times,
             [_name(race.case) for race in races],
-            label=title,
+            label=_TITLES[name],
             zorder=2,
             **styles.get(name, {"alpha": 0.8}),
         )

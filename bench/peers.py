@@ -12,6 +12,7 @@ import fastloss as fl
 
 from .cases import IGNORED, SMOOTHING, TEMPERATURE, Case, Inputs
 from .formulas import Formulas
+from .table import TABLE
 
 Timed = Callable[[], Any]
 
@@ -75,6 +76,28 @@ def scipy(case: Case, inputs: Inputs) -> Timed:
     if "gradient" in case.options:
         return numpy(case, inputs)
     return partial(WithSciPy(case, np).function(), inputs.weights, *inputs.arrays)
+
+
+_METRICS = {
+    "l1_loss": ("mean_absolute_error", {}),
+    "l2_loss": ("mean_squared_error", {}),
+    "hinge_loss": ("hinge_loss", {}),
+    "pinball_loss": ("mean_pinball_loss", {"alpha": TABLE["pinball_loss"].parameters["quantile"]}),
+    "tweedie_deviance": ("mean_tweedie_deviance", TABLE["tweedie_deviance"].parameters),
+}
+
+
+def sklearn(case: Case, inputs: Inputs) -> Timed:
+    from sklearn import metrics
+
+    name, options = _METRICS[case.function]
+    return partial(getattr(metrics, name), *map(np.ravel, inputs.arrays), **options)
+
+
+def serves(name: str, case: Case) -> bool:
+    """scikit-learn has only the means of a few losses."""
+    plain = case.notes == ["mean"] and "16" not in case.dtype and case.size > 100
+    return name != "sklearn" or (plain and case.function in _METRICS)
 
 
 def torch(case: Case, inputs: Inputs, compiled: bool = False) -> Timed:
@@ -162,6 +185,7 @@ def jax(case: Case, inputs: Inputs) -> Timed:
 PEERS: dict[str, Callable[[Case, Inputs], Timed]] = {
     "numpy": numpy,
     "scipy": scipy,
+    "sklearn": sklearn,
     "torch": torch,
     "torch.compile": partial(torch, compiled=True),
     "jax": jax,

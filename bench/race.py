@@ -10,7 +10,7 @@ import numpy as np
 
 from .cases import Case, Inputs, make_inputs, ours
 from .limit import limit
-from .peers import PEERS, agrees, leaves
+from .peers import PEERS, agrees, leaves, serves
 
 OURS, LIMIT = "fastloss", "limit"
 
@@ -68,7 +68,7 @@ class Race:
 
 
 def race(case: Case, peers: Sequence[str], inputs: Inputs | None = None) -> Race:
-    inputs = inputs or make_inputs(case)
+    inputs, peers = inputs or make_inputs(case), [name for name in peers if serves(name, case)]
     with np.errstate(all="ignore"):
         calls = {name: contender(name, case, inputs) for name in (OURS, LIMIT, *peers)}
         expected = calls[OURS]()

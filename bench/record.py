@@ -1,4 +1,4 @@
-"""Measure everything on docs/performance.md, and write that page. This takes about half an hour."""
+"""Measure everything on docs/performance.md, and write that page. This takes about 40 minutes."""
 
 import json
 import os
@@ -19,14 +19,14 @@ from .cliffs import cliffs
 from .errors import worst_errors
 from .machine import describe
 from .memory import resident_memory
-from .peers import PEERS
+from .peers import PEERS, serves
 from .race import OURS, contender, race, ratio
 from .startup import startup_times
 from .targets import PEERS_ON_AVX2, TARGETS
 
 _VOCABULARY = 50257
 _AVX2_CASES = [sized(case, LARGE, _VOCABULARY) for case in catalogue.FUNCTIONS[:9]]
-_NAMES, _COMPILED = [OURS, *PEERS], ["torch.compile", "jax"]
+_NAMES, _COMPILED = [OURS, *(name for name in PEERS if serves(name, KL))], ["torch.compile", "jax"]
 
 
 def _call(case: Case) -> Callable[[], Any]:
@@ -77,7 +77,7 @@ def measure() -> page.Figures:
         for d in ("easy", "confident", "near")
     ]
     return page.Figures(
-        machine=describe(("numba", "numpy", "scipy", "torch", "jax")),
+        machine=describe(("numba", "numpy", "scipy", "scikit-learn", "torch", "jax")),
         startup=startup_times(),
         scaling=_scaling(),
         growth=_ratio(_call(replace(loss, rows=10 * loss.rows)), _call(loss)),

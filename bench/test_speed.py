@@ -8,7 +8,7 @@ import pytest
 
 from . import catalogue
 from .cases import make_inputs, ours
-from .peers import PEERS, agrees
+from .peers import PEERS, agrees, serves
 from .race import contender
 
 inputs_of = lru_cache(1)(make_inputs)
@@ -26,6 +26,8 @@ def case(request):
 
 @pytest.mark.filterwarnings("ignore:::torch")  # Its compiler warns about its own code.
 def test_speed(case, name, benchmark, times):
+    if not serves(name, case):
+        pytest.skip(f"{name} has no such function")
     inputs, benchmark.group = inputs_of(case), str(case)
     with np.errstate(all="ignore"):
         call = contender(name, case, inputs)
