@@ -34,7 +34,7 @@ def _options(rng: random.Random, case: Case) -> tuple[str, ...]:
         rng.choice(["weights", "float64_weights", *["row_weights"] * pointwise]): reduces,
         "temperature": "logits" in case.forms,
         "smoothing": case.function == "cross_entropy" and case.data not in MASKS,
-        "ignore": case.forms[0] == "labels",
+        "ignore": case.forms[0] == "labels" and case.function != "brier_score",
     }
     return *ending, *(name for name, applies in offered.items() if applies and rng.random() < 0.3)
 
