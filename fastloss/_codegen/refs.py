@@ -165,5 +165,6 @@ class Tile:
             following = ref.args[Header.GROUP] * ref.row_stride
             distance = where(ref.args.along & ~ref.args.bundled, following, distance)
         ahead = self._memory + distance + step * ref[Slot.PREFETCH_STRIDE]
-        for offset in range(0, ref.vector_bytes, CACHE_LINE):
+        # A broad vector ends in a line that no other step of its sweep begins in.
+        for offset in range(0, ref.vector_bytes + ref.args.spec.broad, CACHE_LINE):
             (ahead + offset).prefetch()

@@ -73,7 +73,7 @@ def set_up(layout: Layout, derivatives: Sequence[Derivative], in_place: bool) ->
         if binding.argument:
             slot |= _slot(layout, spec, tiling, operand, binding, place)
             slot[Slot.PREFETCH_DISTANCE], slot[Slot.PREFETCH_STRIDE] = tiling.prefetch(
-                place, tasks.segment
+                place, tasks.segment, bool(slot[Slot.DIRECT])
             )
             if operand.per_class and spec.formula.effort < 1:  # It is over before a line arrives.
                 slot[Slot.TRANSFER_AHEAD] = slot[Slot.PREFETCH_DISTANCE]

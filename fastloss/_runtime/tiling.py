@@ -18,6 +18,7 @@ _BLOCK = 2048  # Elements that are read in order. Two operands' stay in the firs
 _PREFETCH_BYTES = 8192  # What one core takes in about 400 ns, which outlasts a trip to memory.
 _ACROSS_AHEAD = 2048  # Classes up to which a whole group can be fetched ahead.
 _NEAR = 1024  # Bytes from one class to the next, up to which the CPU fetches ahead by itself.
+_FAR_AHEAD = 8  # Steps, where they lie farther apart. A block of such lines would evict itself.
 _FEW_CLASSES = 8  # Streams of memory that the CPU follows at any distance.
 
 
@@ -90,11 +91,14 @@ class Tiling:
         near |= self._reads_once and self._all_rows_closer
         return near and lane_stride == size and class_stride >= size * self.width
 
-    def prefetch(self, operand: int, segment: int) -> tuple[int, int]:
+    def prefetch(self, operand: int, segment: int, direct: bool) -> tuple[int, int]:
         """How far ahead of a block to prefetch, and how far to move on with each vector."""
         length, width = self.classes.length, self.width
         class_stride, row_stride = self.classes.strides[operand], self.run.strides[operand]
         step = class_stride * self.pitch // self.bundle
+        far = not self.along and abs(class_stride) >= _NEAR and length > _FEW_CLASSES
+        if far and direct and self._reads_once:
+            return _FAR_AHEAD * step, step
         if not (self.along or (abs(class_stride) < _NEAR and abs(row_stride) < abs(class_stride))):
             length = min(length, segment)
         if self.bundled or length > (self.block if self.along else _ACROSS_AHEAD):
