@@ -96,7 +96,7 @@ class Tiling:
         length, width = self.classes.length, self.width
         class_stride, row_stride = self.classes.strides[operand], self.run.strides[operand]
         step = class_stride * self.pitch // self.bundle
-        far = not self.along and abs(class_stride) >= _NEAR and length > _FEW_CLASSES
+        far = not self.along and abs(class_stride) >= _NEAR and length > 8 * _FAR_AHEAD
         if far and direct and self._reads_once:
             return _FAR_AHEAD * step, step
         if not (self.along or (abs(class_stride) < _NEAR and abs(row_stride) < abs(class_stride))):
