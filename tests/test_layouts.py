@@ -171,6 +171,15 @@ def test_a_million_values_in_short_rows_have_the_bits_of_a_few(axis, rng):
     assert_allclose(mean, np.average(expected, weights=w), 1e-6)
 
 
+def test_an_operand_that_all_classes_share(dtype, rng):
+    for shape in (1, 5003), (7, 300), (1003, 5):
+        y, w = rng.standard_normal(shape).astype(dtype), rng.random((shape[0], 1))
+        squares = (y.astype(float) - 0.5) ** 2
+        for axis in 0, 1:
+            found = fl.l2_loss(0.5, y, sample_weight=w, reduction="sum", axis=axis)
+            assert_allclose(found, (squares * w).sum(axis), 1e-5)
+
+
 @pytest.mark.parametrize("kind", ["f2", "f4", "f8", ">f4", ">f8"])
 @pytest.mark.parametrize("step", [1, 2, -1])
 def test_whole_groups_of_results_stay_inside_out(kind, step, rng):

@@ -7,12 +7,12 @@ from typing import Any
 from .cache import c_function
 from .simd.control import Variable, block, loop, when
 from .simd.lanes import I64, Kind, Lanes, constant, maximum, minimum, size_of, where
-from .simd.memory import Address
+from .simd.memory import CACHE_LINE, Address
 from .simd.storage import Storage
-from .transfer import transpose_quads
+from .transfer import prefetch, transpose_quads
 
 body: Any = None  # See `cache.calling`.
-_CHUNK = 8  # The most elements that are moved at a time.
+_CHUNK, _LONG_CHUNK = 8, 32  # Elements that are moved at a time.
 
 
 def _flatten(
@@ -54,7 +54,7 @@ def _trace(storage: Storage, real: Kind, width: int, writes: bool, *arguments: L
             source.store(storage.encode(place.load(real, count)))
         else:
             if count > 1 and not repeats:
-                (source + ahead).prefetch()
+                prefetch([source + x for x in range(0, count * storage.size, CACHE_LINE)], ahead)
             stored = source.load(storage.kind, 1 if repeats else count)
             place.store(storage.decode(stored, real).spread(count))
 
@@ -78,10 +78,9 @@ def _trace(storage: Storage, real: Kind, width: int, writes: bool, *arguments: L
         with loop(0, done.get(), _CHUNK) as first, loop(0, length, 4) as begun:
             element = maximum(minimum(begun, length - 4), 0)
             lines = (minimum(element + n, length - 1) * stride for n in range(4))
-            sources = [memory + (first * storage.size + x) for x in lines]
-            for source in sources:
-                (source + ahead).prefetch()
-            stored = [source.load(storage.kind, _CHUNK) for source in sources]
+            stored = [
+                (memory + (first * storage.size + x)).load(storage.kind, _CHUNK) for x in lines
+            ]
             quads = transpose_quads([storage.decode(vector, real) for vector in stored])
             for n in range(_CHUNK):
                 quad = quads[n % 4].shuffle(range(n // 4 * 4, n // 4 * 4 + 4))
@@ -99,7 +98,7 @@ def _trace(storage: Storage, real: Kind, width: int, writes: bool, *arguments: L
                 for count in () if writes else (_CHUNK // 2, _CHUNK):
                     inside = (bundle_stride >= storage.size) | repeats
                     path((length <= count) & inside, overshooting, count, repeats)
-                for count in _CHUNK, 2:
+                for count in _LONG_CHUNK, _CHUNK, 2:
                     path(length >= count, in_chunks, count, repeats)
         if not writes:
             path(bundle_stride.equals(storage.size), transposing)

@@ -32,7 +32,7 @@ def _transfer(
 ) -> int:
     """Move `steps` vectors under the mask `lanes`, and one more under `tail` unless that is 0.
 
-    A reader that transposes prefetches what lies `ahead` bytes on.
+    A reader that transposes prefetches what lies `ahead` bytes on, unless that is 0.
     """
     return body((memory, buffer, lane_stride, step_stride, steps, lanes, tail, padding, ahead))
 
@@ -107,6 +107,12 @@ def _trace_transfer(
                     end.leave()
         done.set(steps)
     return constant(0, I64)
+
+
+def prefetch(places: list[Address], ahead: Lanes) -> None:
+    with when(~ahead.equals(0)):
+        for place in places:
+            (place + ahead).prefetch()
 
 
 def _join(pieces: list[Lanes]) -> Lanes:
@@ -193,16 +199,15 @@ class _Reader(_Mover):
             self.buffer(step, first).store(self._converted(stored))
 
     def strip(self, rows: list[Address], columns: list[Address]) -> None:
-        for row in rows:
-            (row + self._ahead).prefetch()
+        prefetch(rows, self._ahead)
         stored = [row.load(self.storage.kind, 4) for row in rows]
         quads = [self.storage.decode(_join(stored[first::4]), self.real) for first in range(4)]
         for column, vector in zip(columns, transpose_quads(quads), strict=True):
             column.store(vector)
 
     def interleaved(self, classes: int) -> None:
-        for offset in range(0, classes * self.width * self.storage.size, CACHE_LINE):
-            (self.memory(0) + self._ahead + offset).prefetch()
+        lines = range(0, classes * self.width * self.storage.size, CACHE_LINE)
+        prefetch([self.memory(0) + offset for offset in lines], self._ahead)
         stored = self.memory(0).load(self.storage.kind, classes * self.width)
         values = self.storage.decode(stored, self.real)
         for step in range(classes):

@@ -22,7 +22,7 @@ from .tasks import Pieces, Tasks
 from .tiling import Tiling
 
 _WITHOUT_GIL_FROM = 2**18  # For fewer elements, taking it back may cost more than the call.
-_OWN_KERNEL_FROM = 2**20  # Elements that repay a kernel for their walk alone.
+_LARGE = 2**20  # Elements that outgrow the cache, and repay a kernel for their walk alone.
 # Every kernel has these, so that their use needs no new compilation.
 _OPTIONAL = {
     name: Binding("", (), False, written=name != abi.SAMPLE_WEIGHT)
@@ -67,7 +67,7 @@ def set_up(layout: Layout, derivatives: Sequence[Derivative], in_place: bool) ->
         operands[number] = operands[number]._replace(stored=stored)
     spec = replace(spec, operands=tuple(operands))
     arguments = [binding.argument for binding in bindings.values()]
-    words = _first_words(call, tiling, tasks, arguments)
+    words, large = _first_words(call, tiling, tasks, arguments), math.prod(shape) >= _LARGE
     for operand, (binding, place) in zip(operands, given, strict=True):
         slot = dict.fromkeys(Slot, 0)
         if binding.argument:
@@ -75,10 +75,11 @@ def set_up(layout: Layout, derivatives: Sequence[Derivative], in_place: bool) ->
             slot[Slot.PREFETCH_DISTANCE], slot[Slot.PREFETCH_STRIDE] = tiling.prefetch(
                 place, tasks.segment, bool(slot[Slot.DIRECT])
             )
-            if operand.per_class and spec.formula.effort < 1:  # It is over before a line arrives.
+            # A short formula is over before its own prefetches have arrived.
+            if large and operand.per_class and spec.formula.effort < 1:
                 slot[Slot.TRANSFER_AHEAD] = slot[Slot.PREFETCH_DISTANCE]
         words += slot.values()
-    if tiling.has_short_rows() and math.prod(shape) >= _OWN_KERNEL_FROM:
+    if tiling.has_short_rows() and large:
         spec = replace(spec, known=_walk(words, len(operands)))
     for axis in tiling.outer:
         words += [axis.length, axis.strides[-1], *(axis.strides[place] for place in places)]
