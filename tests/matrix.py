@@ -1,10 +1,9 @@
 """Which tests run without --exhaustive.
 
 Compiling takes most of the time, and each mix of a loss, forms and a dtype has kernels of its own.
-So a plain run takes a fixed number of those, from the table's last rows, however long it grows.
+So a plain run takes a fixed number of those: the table's first rows of each kind, and its last.
 """
 
-import itertools
 from collections import defaultdict
 
 from bench.table import MEASURES, POINTWISE, TABLE
@@ -12,10 +11,9 @@ from bench.table import MEASURES, POINTWISE, TABLE
 _FORMS = "logits", "probabilities"
 
 
-def _variants(names, count):
-    for number, name in enumerate(itertools.islice(itertools.cycle(names[::-1]), count)):
-        turn = number % len(names) + number // len(names)
-        forms = [_FORMS[turn % 2], _FORMS[(turn + turn // 2) % 2]][: len(TABLE[name].operands)]
+def _variants(names, first):
+    for number, name in enumerate([*names[:first], names[-1]]):
+        forms = [_FORMS[number % 2], _FORMS[number // 3 % 2]][: len(TABLE[name].operands)]
         yield {
             "name": name,
             "forms": tuple(forms),
@@ -23,7 +21,7 @@ def _variants(names, count):
         }
 
 
-VARIANTS = [*_variants(MEASURES, 7), *_variants(POINTWISE, 5)]
+VARIANTS = [*_variants(MEASURES, 4), *_variants(POINTWISE, 3)]
 
 
 def _is_sampled(item):

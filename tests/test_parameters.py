@@ -156,6 +156,7 @@ def test_the_domains_of_tweedie():
         fl.tweedie_deviance(1, 1, power=1, log_link="no")
 
 
+@some
 def test_small_and_infinite_arguments(dtype):
     x = np.array([s * 1.7**n for n in range(-60, 9) for s in (1, -1)] + [88.5, 709.5], dtype)
     for name in "log_cosh_loss", "sampled_kl":

@@ -35,6 +35,7 @@ def exact_logsumexp(z, temperature=1, b=1):
 
 @pytest.mark.parametrize("temperature", [1.0, 0.7])
 @pytest.mark.parametrize("classes", [1, 2, 11, 300])
+@pytest.mark.exhaustive(keep=2)
 def test_hard_rows(classes, temperature, dtype, rng):
     z = rows.hard_logits(rng, classes)[0].astype(dtype)
     z = np.concatenate([z, z - z.max(1, keepdims=True)])
@@ -47,6 +48,7 @@ def test_hard_rows(classes, temperature, dtype, rng):
         oracle.assert_accurate(fl.softmax(given), list(map(mp.exp, logs)))
 
 
+@pytest.mark.exhaustive(keep=1)
 def test_weights(dtype, rng):
     z = rows.hard_logits(rng, 40)[0].astype(dtype)
     plain, shunning = rng.uniform(0.1, 3, z.shape), (z < z.max(1, keepdims=True)) * 1.0
@@ -61,6 +63,7 @@ def test_weights(dtype, rng):
             assert_allclose(slopes, special.softmax(z + np.log(np.float64(b)), 1), 1e-5, 1e-20)
 
 
+@pytest.mark.exhaustive(keep=1)
 def test_infinities_and_empty_rows(dtype):
     z = np.array([[-inf, -inf], [inf, 0], [inf, -inf], [inf, inf], [-inf, 3]], dtype)
     assert_array_equal(fl.logsumexp(z), [-inf, inf, inf, inf, 3])
@@ -97,6 +100,7 @@ def test_any_axes(name, axis, rng):
 
 
 @pytest.mark.parametrize("axis", [1, None, (0, 2)], ids=str)
+@pytest.mark.exhaustive(keep=1)
 def test_the_options_of_logsumexp(axis, rng):
     z, b = rng.standard_normal((4, 5, 6)), rng.random((5, 1))
     expected = special.logsumexp(z, axis, b, keepdims=True)
@@ -125,6 +129,7 @@ def test_dimensions_by_name(rng):
 
 
 @pytest.mark.parametrize("kind", [np.float16, ml_dtypes.bfloat16, np.int8, np.uint64])
+@pytest.mark.exhaustive(keep=1)
 def test_other_types(kind):
     z = np.arange(3000).reshape(1, -1) % 11
     for name in NAMES:
@@ -133,6 +138,7 @@ def test_other_types(kind):
 
 @pytest.mark.parametrize("name", NAMES[1:])
 @pytest.mark.parametrize("shape", [(300, 1000), (30_000, 10), (1, 300_000)], ids=str)
+@pytest.mark.exhaustive(keep=2)
 def test_in_place(name, shape, dtype, rng):
     z, function = rng.standard_normal(shape).astype(dtype), getattr(fl, name)
     z[::7] *= 1e30  # For the precise trace.

@@ -21,6 +21,7 @@ def chain(xp, t, y, links):
 
 @pytest.mark.parametrize("links", [2, 9, 30])  # The longest is past the limit for cutting.
 @pytest.mark.quick
+@pytest.mark.exhaustive(keep=2)
 def test_long_chains(links, dtype, rng):
     loss = lang.pointwise(lambda t, y: chain(lang, t, y, links))
     t, y = rng.standard_normal((2, 5003)).astype(dtype)
