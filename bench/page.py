@@ -81,9 +81,8 @@ def _speed(title: str, text: str, races: list[Race], unit: str, met: Callable[[R
     def time(race: Race, name: str) -> str:
         if name not in race.seconds:
             return ""
-        return _number(race.seconds[name] * {"ms": 1e3, "µs": 1e6}[unit]) + "†" * (
-            name in race.wrong
-        )
+        mark = "†" * (name in race.wrong)
+        return _number(race.seconds[name] * {"ms": 1e3, "µs": 1e6}[unit]) + mark
 
     rows = [
         [

@@ -95,7 +95,7 @@ def sklearn(case: Case, inputs: Inputs) -> Timed:
 
 
 def serves(name: str, case: Case) -> bool:
-    """scikit-learn has only the means of a few losses."""
+    """scikit-learn has only the means of a few losses, and takes too long to start on one row."""
     plain = case.notes == ["mean"] and "16" not in case.dtype and case.size > 100
     return name != "sklearn" or (plain and case.function in _METRICS)
 

@@ -206,12 +206,33 @@ CASES = [
         {
             "both classes": special.rel_entr(TWO, TWO[:, ::-1]).sum(-1),
             "axis": stats.entropy(softmax(Z), softmax(-Z)),
+            "one class": 0,
         },
     ),
     case(
         fl.entropy,
         {"p": Q[:1].T},
-        {"both classes": H(np.c_[Q[0], 1 - Q[0]]), "axis": H(Q[0])},
+        {"both classes": H(np.c_[Q[0], 1 - Q[0]]), "axis": H(Q[0]), "one class": 0},
+    ),
+    case(
+        fl.softmax,
+        {"z": Z[:, None]},
+        {"both classes": TWO, "axis": softmax(Z)[:, None], "one class": 1},
+    ),
+    case(
+        fl.logsumexp,
+        {"z": log(Q), "b": CHANCES, "axis": 0},
+        {"along the class": log(CHANCES @ Q), "along the last": log(Q.sum(0) * CHANCES)},
+    ),
+    case(
+        fl.logsumexp,
+        {"z": log(Q[:2]), "b": [2, 3], "axis": (0,)},
+        {"along the class": log([2, 3] @ Q[:2])},
+    ),
+    case(
+        fl.sampled_kl,
+        {"log_p": CHANCES, "log_q": CHANCES / 2},
+        {"logarithms": log(2) - 0.5, "densities": np.expm1(-CHANCES / 2) + CHANCES / 2},
     ),
     case(
         fl.binary_cross_entropy,
@@ -275,12 +296,12 @@ CASES = [
             "sample_weight": [1, 0],
             **MEAN,
         },
-        {"weights along the first": 1, "weights along the last": 5},
+        {"along the first": 1, "along the last": 5},
     ),
     case(
         fl.l1_loss,
         {"target": 0, "prediction": pd.DataFrame(Q[:2]), "sample_weight": pd.Series([1, 0])},
-        {"weights along the first": Q[:2] * [[1], [0]]},
+        {"along the first": Q[:2] * [[1], [0]]},
     ),
     case(
         fl.structural_risk,

@@ -44,8 +44,8 @@ def test_hard_rows(classes, temperature, dtype, rng):
     for order in "CF":
         given = L(np.asarray(z, order=order), temperature)
         oracle.assert_accurate(fl.logsumexp(given), exact, scales=sizes)
-        oracle.assert_accurate(fl.log_softmax(given), logs)
-        oracle.assert_accurate(fl.softmax(given), list(map(mp.exp, logs)))
+        oracle.assert_accurate(fl.log_softmax(given, normalize=True), logs)
+        oracle.assert_accurate(fl.softmax(given, normalize=True), list(map(mp.exp, logs)))
 
 
 @pytest.mark.exhaustive(keep=1)
@@ -165,7 +165,7 @@ def test_names_that_disagree_are_refused():
         with pytest.raises(ValueError, match="name their samples differently"):
             fl.logsumexp(z, b=b[::-1], axis=axis)
     with pytest.raises(ValueError, match="names of sample_weight"):
-        fl.logsumexp(z, axis=(1,), sample_weight=pd.Series([1.0, 0], list("sr")))
+        fl.logsumexp(z, b=b, sample_weight=pd.Series([1.0, 0], list("sr")))
 
 
 def test_derivatives_beside_huge_logits_and_weights_of_0():

@@ -39,11 +39,21 @@ class Term(Protocol):
         """The value, which is NaN for invalid input, and any derivative times a scale."""
 
 
+class Watch(Protocol):
+    """Looks at all elements, for the flags of an outcome."""
+
+    def visit(self, at: Step) -> None: ...
+
+    def take_flags(self, sums: dict[str, Lanes]) -> tuple[Lanes, ...]:
+        """It removes its own keys."""
+
+
 @dataclass(frozen=True)
 class Elements(Formula):
     rewrites = True
     term: Term
     moments: bool = False
+    watch: Watch | None = None
 
     @property
     def effort(self) -> float:  # type: ignore[override]
@@ -70,6 +80,8 @@ class Elements(Formula):
                 at.add("weight", weight, only=~is_nan(weight))
                 if narrow:
                     at.least("-heaviest", -weight)
+            if self.watch:
+                self.watch.visit(at)
             if self.moments:
                 centre = rows.args.posted(Workspace.CENTRE)
                 for key, term in samples.moments(factor, weight, centre).items():
@@ -87,10 +99,10 @@ class Elements(Formula):
 
         operands = (*self.term.operands, *[SAMPLE_WEIGHT] * weighted, *[DIVISOR] * divided)
         sums = dict(rows.sweep(Visit(dict.fromkeys(operands), visit), wide=True))
-        value = sums.pop("sum")
+        flags, value = self.watch.take_flags(sums) if self.watch else (), sums.pop("sum")
         weight = sums.pop("weight") if weighted else value.like(rows.classes)
         if not narrow:
-            return Outcome(value, rows.active, weight, moments=sums)
+            return Outcome(value, rows.active, weight, moments=sums, flags=flags)
         size = sum((sums[key] for key in sums if key != "-heaviest"), abs(value))
         good = size < math.inf if self.term.overflows or weighted else ~is_nan(size)
         if EACH_ELEMENT not in outputs:  # The sum itself may have overflowed.
@@ -99,4 +111,4 @@ class Elements(Formula):
             heaviest = -sums["-heaviest"]
             good &= (heaviest <= _HEAVIEST) & ((heaviest >= 1 / _HEAVIEST) | heaviest.equals(0))
         sums = {key: sums[key] for key in ("count", *SPREAD)} if self.moments else {}
-        return Outcome(value, good & self.term.fits(rows), weight, moments=sums)
+        return Outcome(value, good & self.term.fits(rows), weight, moments=sums, flags=flags)

@@ -19,6 +19,8 @@ OF_CROSS_ENTROPY = Cure(
     arguments={"loss": "cross_entropy"},
 )
 OWN_CLASSES = Cure("own classes", "to go by its own names", {"classes": None})
+OF_DENSITIES = Cure("densities", "for logarithms of densities", {"densities": True})
+ONE_CLASS = Cure("one class", "if there really is one class", {"normalize": True})
 MULTI_HOT = Cure("multi-hot", "to add up the losses of the marked classes", {"normalize": False})
 
 
@@ -33,6 +35,11 @@ def other_axis(axis: Any = ...) -> Cure:
 def logits(*names: str) -> Cure:
     arguments = {name: f"Logits({name})" for name in names}
     return Cure("logits", "for logits or log-probabilities", arguments=arguments)
+
+
+def logarithms(*names: str) -> Cure:
+    arguments = {name: f"np.log({name})" for name in names}
+    return Cure("logarithms", "for probabilities", arguments=arguments)
 
 
 def binary(p: str, q: str, of_logits: bool) -> Cure:
@@ -96,12 +103,12 @@ def all_pairs(name: str, shape: tuple[int, ...]) -> Cure:
     return Cure("all pairs", "to take each with each", arguments={name: code})
 
 
-def weights_along(end: str, index: str) -> Cure:
+def along(name: str, axis: str, index: str) -> Cure:
     return Cure(
-        f"weights along the {end}",
-        f"to weigh along the {end} axis",
-        arguments={"sample_weight": f"w[{index}]"},
-        let={"w": "np.asarray(sample_weight)"},
+        f"along the {axis}",
+        f"if it runs along the {axis} axis",
+        arguments={name: f"w[{index}]"},
+        let={"w": f"np.asarray({name})"},
     )
 
 

@@ -122,7 +122,8 @@ class _Graph:
         """What a kernel's flags would say of the whole arrays. It raises when it is computed."""
         ambiguity = self.call.ambiguity
         assert ambiguity
-        found = ambiguity.found_in(self._literals | self._arrays)
+        literals = {name: da.asarray(value) for name, value in self._literals.items()}
+        found = ambiguity.found_in(literals | self._arrays)
         return found.map_blocks(
             partial(_refuse, self._loss, ambiguity.error), meta=np.empty((), bool)
         )

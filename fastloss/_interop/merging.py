@@ -97,6 +97,8 @@ def over_merged_axes(
         given[name] = merger.merged(merger.spread(name, arrays[name]), 0)
     given[first] = Logits(merger.merged(arrays[first], -math.inf), given[first].temperature)
     options["axis"] = -1
+    if math.prod(merger.shape[a] for a in merger.axes) != 1 or len(merger.axes) != 1:
+        options["normalize"] = True  # A single class is then the filler, or was asked for.
     if loss.works_in_place and 0 in merger.shape and options["errors"] == "raise":
         options["errors"] = "nan"  # The filler makes invalid rows, of which nothing is returned.
     translate = partial(merger.translate, call.translate, {n: x.shape for n, x in arrays.items()})

@@ -67,10 +67,12 @@ def checked_weight(weight: Any) -> Any:
 
 def mean(total: Any, weight: Any, reuse: bool = False) -> Any:
     """With `reuse`, an array of totals may be overwritten."""
-    if type(total) is float and _LIGHTEST <= weight <= _HEAVIEST:
-        return np.float64(total / weight)
-    if np.min(weight, initial=1) >= _LIGHTEST and np.max(weight, initial=1) <= _HEAVIEST:
-        if reuse and type(weight) is float and weight == 1:
+    scalar = type(weight) is float
+    low, high = (weight, weight) if scalar else (weight.min(initial=1), weight.max(initial=1))
+    if low >= _LIGHTEST and high <= _HEAVIEST:
+        if type(total) is float:
+            return np.float64(total / weight)
+        if reuse and scalar and weight == 1:
             return total
         with np.errstate(all="ignore"):
             return np.divide(total, weight, out=total if reuse else None)

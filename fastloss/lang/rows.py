@@ -50,6 +50,7 @@ class Rowwise(Declaration):
         sides = {name: inputs[name] for name in self.sides if name != labelled}
         shape, axis = shapes.broadcast_rows(sides, options["axis"])
         every = tuple(range(len(shape)))
+        rows = shapes.without(every, axis)
         if request.whole and normalize is None:
             labels.refuse_unclear_rows(self, inputs, labelled, shape, axis)
         if request.whole and (reduction != "none" or request.kind == "columns"):
@@ -68,9 +69,7 @@ class Rowwise(Declaration):
             bindings[LABELS] = Binding(labelled, axes, per_class=False)
         parameters |= labels.parameters(labelled, settings.facts, request) if self.labels else {}
         if weights := inputs.get(SAMPLE_WEIGHT):
-            axes = shapes.weight_axes(
-                weights, every[:axis] + every[axis + 1 :], shape, request.whole
-            )
+            axes = shapes.sample_axes(SAMPLE_WEIGHT, weights, rows, shape, request.whole)
             bindings[SAMPLE_WEIGHT] = Binding(SAMPLE_WEIGHT, axes, per_class=False)
 
         facts = settings.facts | {*inputs, *bindings, *[RAW] * ("raw" in forms.values())}

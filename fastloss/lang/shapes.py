@@ -68,23 +68,24 @@ def broadcast_rows(sides: Mapping[str, Input], axis: object) -> tuple[Shape, int
         raise ValueError(f"{both}: their rows do not broadcast") from None
 
 
-def weight_axes(weight: Input, axes: Shape, shape: Shape, whole: bool) -> Shape:
+def sample_axes(name: str, given: Input, axes: Shape, shape: Shape, whole: bool) -> Shape:
+    """Those of an argument that broadcasts to the samples, which lie along `axes`."""
     samples = tuple(shape[axis] for axis in axes)
-    first = len(weight.shape) == 1 < len(samples) and weight.shape[0] == samples[0] > 1
-    by_rows = cures.weights_along("first", ":" + ", None" * (len(samples) - 1))
-    if not fits(weight.shape, samples):
+    first = len(given.shape) == 1 < len(samples) and given.shape[0] == samples[0] > 1
+    by_rows = cures.along(name, "first", ":" + ", None" * (len(samples) - 1))
+    if not fits(given.shape, samples):
         raise InputValueError(
-            f"sample_weight has shape {weight.shape}, which does not broadcast to the samples' "
+            f"{name} has shape {given.shape}, which does not broadcast to the samples' "
             f"shape {samples}",
             [by_rows] * first,
         )
     if first and whole:
         raise InputValueError(
-            f"sample_weight has shape {weight.shape}, which fits both the first and the last axis "
+            f"{name} has shape {given.shape}, which fits both the first and the last axis "
             f"of the samples' shape {samples}",
-            [by_rows, cures.weights_along("last", "None")],
+            [by_rows, cures.along(name, "last", "None")],
         )
-    return trailing(axes, len(weight.shape))
+    return trailing(axes, len(given.shape))
 
 
 def weights_of_elements(name: str, given: Input, shape: Shape) -> Binding:

@@ -3,18 +3,20 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Protocol, Unpack
+from typing import Any, Protocol, Unpack
 
 from numpy.typing import ArrayLike
 
 from .. import lang
 from .._codegen.abi import SAMPLE_WEIGHT
 from .._codegen.formula import Formula
+from .._inputs import cures
+from .._inputs.errors import InputValueError
 from .._inputs.logits import Logits
 from .._inputs.options import Axes, Errors, Reduction
 from .._interop.compute import compute
 from .._interop.merging import over_merged_axes
-from .._runtime.call import Call, Input, Request, Settings
+from .._runtime.call import Call, Input, Request, Settings, Shape
 from .._runtime.dispatch import has_names
 from ..lang import Distribution, Expr, shapes
 from ..lang.decorators import typed
@@ -32,10 +34,21 @@ def _are_named(z: Any, b: Any) -> bool:
     return has_names(b) and has_names(z)
 
 
+def _refuse_unclear_weights(shape: Shape, call: Call) -> None:
+    """NumPy lays one dimension along the last axis, but weights often follow the classes."""
+    after = len(call.shape) - 1 - (axis := call.class_axis or 0)
+    if after and len(shape) == 1 and shape[0] == call.shape[axis] > 1:
+        last = shape[0] == call.shape[-1]
+        raise InputValueError(
+            f"b has shape {shape}, which fits the class axis {axis} of {call.shape}, but would "
+            "broadcast along the last",
+            [cures.along("b", "class", ":" + ", None" * after)]
+            + [cures.along("b", "last", "None")] * last,
+        )
+
+
 class _OfLogits(Rowwise):
     """Its array is logits with or without the marker, and `axis` may be several, or None."""
-
-    fixed: ClassVar[frozendict[str, Any]] = frozendict({"normalize": True})
 
     def compute(self, arguments: Sequence[Any], values: tuple[Any, ...], *rest: Any) -> Any:
         if not isinstance(arguments[0], Logits):
@@ -43,6 +56,8 @@ class _OfLogits(Rowwise):
         axis = values[0]
         if axis is None and getattr(arguments[0].values, "ndim", 0) == 1:
             axis, values = -1, (-1, *values[1:])
+        elif isinstance(axis, tuple | list) and len(axis) == 1:
+            axis, values = axis[0], (axis[0], *values[1:])
         single = type(axis) is int or not (axis is None or isinstance(axis, tuple | list))
         # Weights pair with the logits element by element, and so must their names.
         if single and not (len(arguments) > 2 and _are_named(arguments[0], arguments[2])):
@@ -54,7 +69,7 @@ class _OfLogits(Rowwise):
 
 
 class _Softmax(_OfLogits):
-    fixed = _OfLogits.fixed | {"reduction": "none", "keepdims": False, SAMPLE_WEIGHT: None}
+    fixed = frozendict({"reduction": "none", "keepdims": False, SAMPLE_WEIGHT: None})
     works_in_place = True
 
     def handmade(self, forms: Forms, facts: frozenset[str]) -> Formula:
@@ -62,6 +77,7 @@ class _Softmax(_OfLogits):
 
 
 class _LogSumExp(_OfLogits):
+    fixed = frozendict({"normalize": True})  # A sum of one term is that term, and hides nothing.
     keyword_arrays = SAMPLE_WEIGHT, "b"
 
     def handmade(self, forms: Forms, facts: frozenset[str]) -> Formula:
@@ -70,6 +86,8 @@ class _LogSumExp(_OfLogits):
     def bind(self, inputs: Mapping[str, Input], settings: Settings, request: Request) -> Call:
         call, domains = super().bind(inputs, settings, request), {"z": lang.NUMBER}
         if "b" in inputs:
+            if request.whole:
+                _refuse_unclear_weights(inputs["b"].shape, call)
             call.bindings["b"] = shapes.weights_of_elements("b", inputs["b"], call.shape)
             domains["b"] = WEIGHT
         assert isinstance(call.explain, RowFaults)
@@ -87,7 +105,8 @@ class _Reducing(Named, Protocol):
 
 class _Mapping(Named, Protocol):
     def __call__(
-        self, z: Data, *, axis: Axes = -1, errors: Errors = "raise", out: ArrayLike | None = None
+        self, z: Data, *, axis: Axes = -1, normalize: bool | None = None, errors: Errors = "raise",
+        out: ArrayLike | None = None,
     ) -> Floats: ...
 # fmt: on
 
@@ -120,7 +139,8 @@ def softmax(z: Distribution) -> Expr:
     """``exp(z) / Σ exp(z)`` along `axis`, which may be a tuple, or None for all.
 
     z is an array, or `Logits` with a temperature. -inf masks a class. `out` may be z itself. With
-    ``errors="nan"``, a row that holds NaN or inf, or is all -inf, gives NaN.
+    ``errors="nan"``, a row that holds NaN or inf, or is all -inf, gives NaN. An axis of length 1
+    raises, unless ``normalize=True`` says that there really is one class.
 
     >>> import fastloss as fl
     >>> fl.softmax([1000, 1000, float("-inf")])

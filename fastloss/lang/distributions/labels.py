@@ -138,6 +138,7 @@ def _refuse_single_class(
         ways = [cures.both_classes(dict(zip(sides, of_logits, strict=True)), axis)]
         long = [other for other, length in enumerate(shape) if length > 1]
         ways += [cures.other_axis(long[0] if len(long) == 1 else ...)] * bool(long)
+        ways.append(cures.ONE_CLASS)
     raise InputValueError(
         f"{described(sides)}: the class axis {axis} has length 1, and a single class always has "
         "probability 1. binary_cross_entropy takes one number a sample, and axis= picks the "
