@@ -308,6 +308,14 @@ CASES = [
         {"loss": fl.perplexity, "target": [0, 1, 2], "prediction": Q, "theta": [2], "l1": 1},
         {"cross-entropy": RIGHT.mean() + 2},
     ),
+    *(
+        case(
+            fl.l1_loss,
+            {"target": [1, 2, 4], "prediction": 0, "groups": groups, **MEAN},
+            {"renumber": [2, 2.5]},
+        )
+        for groups in ([10**12, 5, 10**12], list("bab"))
+    ),
     # Names.
     *(
         case(fl.l1_loss, {"target": a, "prediction": b}, {"by name": 0, "by position": expected})

@@ -128,6 +128,8 @@ def _not_numbers(name: str, array: Array) -> InputTypeError:
     elif array.dtype.kind in "OSTU":
         if name in ("p", "labels"):
             found.append(cures.classes())
+        if name == "groups":
+            return InputTypeError(fact, [cures.RENUMBER])
         with suppress(TypeError, ValueError):
             purpose = "to read them as floats, and missing values as NaN"
             array.astype(float)

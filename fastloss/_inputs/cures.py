@@ -21,6 +21,11 @@ OF_CROSS_ENTROPY = Cure(
 OWN_CLASSES = Cure("own classes", "to go by its own names", {"classes": None})
 OF_DENSITIES = Cure("densities", "for logarithms of densities", {"densities": True})
 ONE_CLASS = Cure("one class", "if there really is one class", {"normalize": True})
+RENUMBER = Cure(
+    "renumber",
+    "to number the groups in sorted order",
+    arguments={"groups": "np.unique_inverse(groups).inverse_indices"},
+)
 MULTI_HOT = Cure("multi-hot", "to add up the losses of the marked classes", {"normalize": False})
 
 

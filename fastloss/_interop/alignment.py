@@ -16,7 +16,7 @@ from .argument import Argument, Placement
 from .classes import match_classes, name_columns, refuse_table_of_counts, weights_by_class
 from .dimensions import match_dimensions
 from .labels import IGNORED, column_numbers, runs_along_classes
-from .roles import Roles, are_labels
+from .roles import PER_SAMPLE, Roles, are_labels
 from .samples import Along, check_samples
 
 
@@ -90,7 +90,7 @@ class AlignedCall:
             return
         every = list(range(ndim))
         rows = every[:axis] + every[axis + 1 :]
-        spans = {argument.name: every for argument, _ in sides} | {"sample_weight": rows}
+        spans = {argument.name: every for argument, _ in sides} | dict.fromkeys(PER_SAMPLE, rows)
         if labels:
             spans[labels] = every if given[labels].ndim == ndim else rows
         on_a_grid = loss.grid in given  # Its points cannot be reordered.
@@ -121,7 +121,7 @@ class AlignedCall:
         lead = max(self.given.values(), key=lambda argument: argument.ndim)
         for name, argument in self.given.items():
             axes = spans.get(name, [])
-            flat = name == "sample_weight" and argument.ndim == 1 < len(axes)
+            flat = name in PER_SAMPLE and argument.ndim == 1 < len(axes)
             if flat and argument.shape[0] == lead.shape[axes[0]] > 1:
                 # Binding asks which axis is meant, and its cure for the first drops the names.
                 own, last = argument.names(0), lead.names(axes[-1])

@@ -7,7 +7,7 @@ from .._inputs import cures
 from .._inputs.errors import InputValueError
 from .._inputs.options import axis_number
 from .argument import Argument
-from .roles import Roles
+from .roles import PER_SAMPLE, Roles
 
 
 def _with_own_dims(arguments: Iterable[Argument]) -> list[Argument]:
@@ -44,7 +44,7 @@ def match_dimensions(loss: Roles, given: Mapping[str, Argument], options: Mappin
             rows = tuple(dim for dim in dims if dim != class_dim)
     for argument in named:
         own, name = argument.held.dims or (), argument.name
-        per_row = name in (loss.labels, "sample_weight") and set(own) <= set(rows)
+        per_row = name in (loss.labels, *PER_SAMPLE) and set(own) <= set(rows)
         order = rows if per_row else dims
         if not set(own) <= set(order):
             renamed = tuple(rows if len(own) == len(rows) else dims)[-len(own) :]

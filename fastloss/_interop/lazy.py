@@ -15,12 +15,12 @@ import numpy as np
 from .._codegen.abi import SAMPLE_WEIGHT
 from .._codegen.float_mode import in_standard_mode
 from .._codegen.formula import Derivative
-from .._inputs.arrays import Array, as_float64
+from .._inputs.arrays import Array
 from .._inputs.containers import as_array, is_lazy
 from .._inputs.errors import InputError, InvalidValueError
 from .._inputs.logits import Logits
-from .._runtime import dispatch, results, threads
-from .._runtime.call import Request, Shape
+from .._runtime import dispatch, gradients, groups, results, threads
+from .._runtime.call import GROUPS, Request, Shape
 from .roles import Roles
 
 Translate = Callable[[InvalidValueError], InvalidValueError] | None
@@ -41,6 +41,7 @@ class _BlockCall:
     dtype: np.dtype[Any]
     shapes: dict[str, Shape]
     translate: Translate
+    fields: int
 
     @in_standard_mode
     def __call__(self, *blocks: Any) -> Array:
@@ -54,9 +55,8 @@ class _BlockCall:
                 if span and axis not in self.collapsed:
                     shape[axis] = length
         if (divisor := given.pop(_DIVISOR, None)) is not None:
-            weights = as_float64(as_array(SAMPLE_WEIGHT, given.get(SAMPLE_WEIGHT, 1.0)))
-            with np.errstate(all="ignore"):
-                given[SAMPLE_WEIGHT] = weights / np.where(divisor == 0, np.inf, divisor)
+            weights = as_array(SAMPLE_WEIGHT, given.get(SAMPLE_WEIGHT, 1.0))
+            given[SAMPLE_WEIGHT] = gradients.shares(weights, divisor)
         arguments = [given.get(name) for name in self.loss.arguments]
         try:
             with threads.alone():
@@ -77,6 +77,9 @@ class _BlockCall:
             for name, column in result.items():
                 packed[name] = column
             return packed.reshape(shape)
+        if self.request.kind == "totals" and GROUPS in self.shapes | self.literals:
+            padded = [np.pad(part, (0, self.fields // 2 - len(part))) for part in result]
+            return np.stack(padded, -1).reshape([*shape, self.fields])
         if self.request.kind in ("totals", "moments"):
             return np.stack(np.broadcast_arrays(*result), -1).reshape([*shape, len(result)])
         return np.reshape(result[1] if self.request.derivatives else result, shape)
@@ -128,6 +131,16 @@ class _Graph:
             partial(_refuse, self._loss, ambiguity.error), meta=np.empty((), bool)
         )
 
+    @property
+    def groups(self) -> Any:
+        return da.asarray((self._literals | self._arrays)[GROUPS])
+
+    def count_groups(self) -> int:
+        numbers = self.groups.astype(float)
+        return (
+            int(da.where(groups.is_number(numbers), numbers, -1).max()) + 1 if numbers.size else 0
+        )
+
     def _with_whole_rows(self, array: Any, axes: Shape) -> Any:
         if not is_lazy(array):  # It takes its chunks from the others.
             return da.empty(array.shape, chunks=-1)
@@ -145,20 +158,18 @@ class _Graph:
         dtype: np.dtype[Any],
         fields: int = 0,
         centre: float | None = None,
-        divisor: Any = None,
+        divisor: tuple[Any, Shape] | None = None,
         **changes: Any,
     ) -> Any:
         """An array with all axes of the whole shape. The `collapsed` ones have an entry a block.
 
-        `divisor` divides the sample weights.
+        `divisor`, an array with its axes, divides the sample weights.
         """
         every = self.call.axes
         layouts = {n: (self.call.axes_of(n), self._temperatures.get(n)) for n in self._arrays}
         arrays = dict(self._arrays)
         if divisor is not None:
-            axes = every if divisor.ndim else ()
-            spread = tuple(slice(None) if a in self.call.result_axes else None for a in axes)
-            arrays[_DIVISOR], layouts[_DIVISOR] = divisor[spread], (axes, None)
+            arrays[_DIVISOR], layouts[_DIVISOR] = divisor[0], (divisor[1], None)
         work = _BlockCall(
             self._loss,
             self._literals,
@@ -170,6 +181,7 @@ class _Graph:
             dtype,
             {name: array.shape for name, array in arrays.items()},
             self._translate,
+            fields,
         )
         pairs: list[Any] = [x for name, array in arrays.items() for x in (array, layouts[name][0])]
         for axis in every:
@@ -257,25 +269,38 @@ def run(
     if request.kind == "columns":
         table = graph.blocks(request, classes, np.dtype(list(call.columns.items())))
         return {name: table.squeeze(classes)[name] for name in call.columns}
-    weight = None
+    divisor = None
     if call.reduction == "none":
         value = graph.blocks(Request("value"), classes, call.dtype)
         value = value if call.keepdims else value.squeeze(classes)
     else:
         axes = tuple(axis for axis in call.axes if axis not in call.result_axes)
-        sums = _sum(graph.blocks(Request("totals"), axes, np.dtype(float), 2), axes, float)
+        # The number of groups is the result's shape, so it must be known now.
+        count = 1 if call.groups is None else graph.count_groups()
+        table = graph.blocks(Request("totals"), axes, np.dtype(float), 2 * max(1, count))
+        sums = _sum(table, axes, float)
+        sums = sums if call.groups is None else sums.reshape(-1, 2)[:count]
         value = sums[..., 0]
         if call.reduction == "mean":
-            weight = sums[..., 1]
-            value = da.map_blocks(_mean, value, weight, meta=np.empty((0,) * value.ndim))
-        value = value.reshape(call.result_shape)
-    grads = [_derivative(graph, wanted, weight) for wanted in request.derivatives]
+            divisor = _divisor(graph, sums[..., 1])
+            value = da.map_blocks(_mean, value, sums[..., 1], meta=np.empty((0,) * value.ndim))
+        value = value.reshape(call.result_shape) if call.groups is None else value
+    grads = [_derivative(graph, wanted, divisor) for wanted in request.derivatives]
     return (value, *grads) if grads else value
 
 
-def _derivative(graph: _Graph, wanted: Derivative, weight: Any) -> Any:
+def _divisor(graph: _Graph, weight: Any) -> tuple[Any, Shape]:
+    call = graph.call
+    if (own := call.groups) is not None:
+        given = graph.groups, own, weight, (-1,)
+        return da.blockwise(groups.of_each_sample, own, *given, concatenate=True, dtype=float), own
+    axes = call.axes if weight.ndim else ()
+    return weight[tuple(slice(None) if a in call.result_axes else None for a in axes)], axes
+
+
+def _derivative(graph: _Graph, wanted: Derivative, divisor: tuple[Any, Shape] | None) -> Any:
     call, shape = graph.call, graph.inputs[wanted.operand].shape
     repeats, request = call.repeats(shape), Request("derivatives", (wanted,))
     # Each block divides as it goes, since the sum's gradient may overflow where the mean's fits.
-    grads = graph.blocks(request, repeats, call.dtype, divisor=weight, reduction="sum")
+    grads = graph.blocks(request, repeats, call.dtype, divisor=divisor, reduction="sum")
     return _sum(grads, repeats, call.dtype).reshape(shape)

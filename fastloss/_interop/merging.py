@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from .._codegen.abi import SAMPLE_WEIGHT
 from .._codegen.float_mode import in_standard_mode
 from .._inputs.containers import is_lazy
 from .._inputs.errors import InputError, InvalidValueError
@@ -17,7 +16,7 @@ from .._runtime import dispatch
 from .._runtime.call import JUST_VALUE, Request, Shape
 from .alignment import AlignedCall, Translator
 from .compute import by_position, fill
-from .roles import Roles
+from .roles import PER_SAMPLE, Roles
 
 
 class _Elements(Roles):
@@ -82,12 +81,13 @@ def over_merged_axes(
     """As `compute`, for a loss whose first argument is Logits, and whose first option is `axis`."""
     given = dict(zip(loss.arguments, arguments, strict=True))
     options = dict(zip(loss.keywords, values, strict=True))
-    first, *others = names = [n for n in given if n != SAMPLE_WEIGHT and given[n] is not None]
-    if dispatch.has_names(given[SAMPLE_WEIGHT]) and dispatch.has_names(given[first]):
-        raise ValueError(
-            "the names of sample_weight cannot be matched beside several axes or a named b: to "
-            "pair by position, pass np.asarray(sample_weight)"
-        )
+    first, *others = names = [n for n in given if n not in PER_SAMPLE and given[n] is not None]
+    for name in PER_SAMPLE:
+        if dispatch.has_names(given.get(name)) and dispatch.has_names(given[first]):
+            raise ValueError(
+                f"the names of {name} cannot be matched beside several axes or a named b: to "
+                f"pair by position, pass np.asarray({name})"
+            )
     call = AlignedCall(_Elements(names), [given[n] for n in names], values[:1], None, False)
     arrays = {n: dispatch.read(n, x)[0] for n, x in zip(names, call.arguments, strict=True)}
     merger = _Merger(arrays[first], call.values[0])

@@ -3,9 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+from .._codegen.abi import SAMPLE_WEIGHT
 from .._inputs.errors import Cure
 from .._inputs.options import axis_number
-from .._runtime.call import Loss, Shape
+from .._runtime.call import GROUPS, Loss, Shape
+
+# The arguments that have one value a sample, and broadcast to the samples.
+PER_SAMPLE = SAMPLE_WEIGHT, GROUPS, "mask"
 
 
 class Roles(Loss):

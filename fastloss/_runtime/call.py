@@ -13,6 +13,7 @@ from .._inputs.errors import InputError
 type Shape = tuple[int, ...]
 # Every call has these, after its own arguments.
 ONES, PARAMETERS, RESULT_SHAPE = "all ones", "all parameters", "result's shape"
+GROUPS = "groups"  # The argument that numbers each sample's group. No kernel reads it.
 
 
 class Request(NamedTuple):
@@ -88,6 +89,7 @@ class Call:
     each_element: bool = False  # Whether the result has a number for each.
     reduced: Shape | None = None  # The axes that a pointwise loss reduces, if not all.
     keepdims: bool = False
+    groups: Shape | None = None  # The axes of GROUPS, if a sum or mean has one value a group.
     # Gives the samples' weights, for less than their values cost. None if all weigh 1.
     weighing: Formula | None = None
     columns: dict[str, np.dtype[Any]] = field(default_factory=dict)  # The formula's `extras`.
@@ -123,6 +125,8 @@ class Call:
         return tuple(axis for axis, length in enumerate(self.shape) if padded[axis] != length)
 
     def axes_of(self, argument: str) -> Shape:
+        if argument == GROUPS and self.groups is not None:
+            return self.groups
         return next(b.axes for b in self.bindings.values() if b.argument == argument)
 
 

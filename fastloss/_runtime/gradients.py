@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from .._codegen.abi import DIVISOR
+from .._codegen.abi import DIVISOR, SAMPLE_WEIGHT
 from .._codegen.formula import Derivative
-from .._inputs.arrays import Array
+from .._inputs.arrays import Array, as_float64
 from .._inputs.outputs import assign, check_shape
-from . import results
+from . import groups, results
+from .call import GROUPS, Binding
 from .layout import Layout
 
 
@@ -18,6 +19,8 @@ def prepare(
     layout: Layout, derivatives: Sequence[Derivative], out: Array | None, in_place: bool
 ) -> results.Prepared:
     """Its result is the value, then each derivative. `out` is for a single one."""
+    if layout.call.groups is not None:
+        return _of_groups(layout, derivatives, out, in_place)
     call, weigh = layout.call, _weigher(layout)
     shapes = [layout.arrays[operand].shape for operand, _ in derivatives]
     places = [layout.place(operand) for operand, _ in derivatives]
@@ -56,6 +59,45 @@ def prepare(
         return checked if first else value, *grads
 
     return run
+
+
+def _of_groups(
+    layout: Layout, derivatives: Sequence[Derivative], out: Array | None, in_place: bool
+) -> results.Prepared:
+    """The groups' means add up to a sum in which each sample weighs its share of its group."""
+    call, sums = layout.call, results.totals(layout)
+    numbers, weights = layout.place(GROUPS), layout.place(SAMPLE_WEIGHT)
+    averages, plain = call.reduction == "mean", layout.changed(groups=None, reduction="sum")
+    if averages:
+        given = (layout.arrays[name] for name in (GROUPS, SAMPLE_WEIGHT))
+        model = np.empty(np.broadcast_shapes(*map(np.shape, given)))
+        axes, pointwise = (
+            call.sample_axes[len(call.sample_axes) - model.ndim :],
+            call.class_axis is None,
+        )
+        binding = Binding(SAMPLE_WEIGHT, axes, pointwise, wide=pointwise)
+        plain = plain.changed(bindings=call.bindings | {SAMPLE_WEIGHT: binding})
+        plain = Layout(plain.call, {**layout.arrays, SAMPLE_WEIGHT: model})
+    differentiate = prepare(plain, derivatives, out, in_place)
+
+    def run(arrays: list[Any], out: Array | None = None) -> tuple[Any, ...]:
+        value, weight = sums(arrays)
+        if averages:
+            value, divisors = (
+                results.mean(value, weight),
+                groups.of_each_sample(arrays[numbers], weight),
+            )
+            arrays[weights] = shares(arrays[weights], divisors)
+        return value, *differentiate(arrays, out)[1:]
+
+    return run
+
+
+def shares(weights: Array | None, divisors: Array) -> Array:
+    """Sample weights that turn a sum into a sum of means."""
+    own = 1.0 if weights is None else as_float64(weights)
+    with np.errstate(all="ignore"):
+        return np.asarray(own / np.where(divisors == 0, np.inf, divisors), order="C")
 
 
 def _weigher(layout: Layout) -> Callable[[list[Any]], Any]:

@@ -77,6 +77,8 @@ class Layout(NamedTuple):
         call, last = self.call, len(self.call.shape) - 1
         if call.class_axis not in (None, last) or call.reduced is not None or call.keepdims:
             return False
+        if call.groups is not None:
+            return False
         if self.arrays[argument].shape != call.shape or math.prod(call.shape) >= _ELASTIC_BELOW:
             return False
         varying = [axis for axis in call.axes if call.shape[axis] > 1]

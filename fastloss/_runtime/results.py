@@ -14,7 +14,8 @@ from .._codegen.abi import MEAN, SPREAD, TALLY, VALUE, WEIGHT
 from .._codegen.formula import EACH_ELEMENT, Derivative
 from .._inputs.arrays import Array
 from .._inputs.outputs import assign, check_shape
-from .call import RESULT_SHAPE
+from . import groups
+from .call import GROUPS, RESULT_SHAPE
 from .layout import Layout
 from .plan import Plan
 
@@ -93,7 +94,8 @@ def value(
     """The layout may have `derivatives` to write on the way, which `scale` multiplies."""
     call = layout.call
     shape = call.result_shape
-    check_shape(out, shape, "result")
+    if call.groups is None:
+        check_shape(out, shape, "result")
     if call.reduction != "none":
         averages = call.reduction == "mean"
         sums = totals(layout, derivatives, in_place, averages)
@@ -104,6 +106,7 @@ def value(
             if call.keepdims:
                 result = np.reshape(result, shape)
             if out is not None:
+                check_shape(out, np.shape(result), "result")
                 assign(out, result)
             return result
 
@@ -145,6 +148,8 @@ def totals(
     so the kernel may divide and leave a divisor of 1.
     """
     call = layout.call
+    if call.groups is not None:
+        return _by_group(layout)
     if (reduced := call.reduced) is None:
         tally = Plan(layout, derivatives, in_place).tally
         return lambda arrays, scale=0.0: tally(arrays, scale)[:2]
@@ -169,6 +174,16 @@ def totals(
         return [sums[0], sums[1] if call.weighing else count]
 
     return partly
+
+
+def _by_group(layout: Layout) -> Callable[..., Totals]:
+    """The kernel first sums along the axes that the group numbers are broadcast over."""
+    call, place = layout.call, layout.place(GROUPS)
+    spanned = zip(call.axes_of(GROUPS), layout.arrays[GROUPS].shape, strict=True)
+    kept = {axis for axis, length in spanned if length != 1}
+    repeats = tuple(axis for axis in call.sample_axes if axis not in kept)
+    cells = totals(layout.changed(groups=None, reduced=repeats if call.shape else None))
+    return lambda arrays, _=0.0: groups.totals(arrays[place], cells(arrays))
 
 
 def moments(layout: Layout) -> Callable[[list[Any], float], Moments]:

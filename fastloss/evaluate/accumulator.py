@@ -60,7 +60,7 @@ class Accumulator:
         self._name, self._options = loss.__name__, with_defaults(self._loss, options)
         if self._exponential and "base" in options:
             raise ValueError("perplexity has no option 'base'")
-        refused = {"reduction", "keepdims", "out", "sample_weight"}
+        refused = {"reduction", "keepdims", "out", "sample_weight", "groups"}
         refused |= set() if self._loss.sides else {"axis"}
         if refused := refused & options.keys():
             raise ValueError(

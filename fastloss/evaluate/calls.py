@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from .._runtime.call import Request
+from .._runtime.call import GROUPS, Request
 from ..lang.declaration import Declaration
 
 
@@ -52,6 +52,6 @@ def compute_by_name(
     request: Request,
     centre: float | None = None,
 ) -> Any:
-    arguments = (*positional, *map(named.get, loss.keyword_arrays))
+    arguments = (*positional, *map(named.get, loss.keyword_arrays), named.get(GROUPS))
     values, classes = tuple(map(named.get, loss.keywords)), loss.labels and named["classes"]
     return loss.compute(arguments, values, out, request, centre, classes)

@@ -118,10 +118,10 @@ def compare(
     (array([ True, False]), [1, 0])
     """
     values = axis, choice("normalize", normalize, None, True), "none", "raise", False, ignore_index
-    return Report(**compute(_COMPARE, (p, q, labels), values, None, _COLUMNS, None, classes))
+    return Report(**compute(_COMPARE, (p, q, labels, None), values, None, _COLUMNS, None, classes))
 
 
 def scores(q: Any, labels: Any = None, *, ignore_index: int | None = None) -> dict[str, Any]:
     """The columns of a Report that need no reference."""
     values = -1, None, "none", "raise", False, ignore_index
-    return compute(_SCORES, (q, labels), values, None, _COLUMNS)
+    return compute(_SCORES, (q, labels, None), values, None, _COLUMNS)

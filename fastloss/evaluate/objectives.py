@@ -27,7 +27,8 @@ LossFunction = Callable[..., object]
 @overload
 def value_and_grad(  # type: ignore[overload-overlap]
     loss: LossFunction, *arrays: Data, reduction: Reduced, keepdims: Literal[False] = False,
-    argnums: int = -1, out: ArrayLike | None = None, axis: None = None, **options: object,
+    argnums: int = -1, out: ArrayLike | None = None, axis: None = None, groups: None = None,
+    **options: object,
 ) -> tuple[np.float64, Floats]: ...
 @overload
 def value_and_grad(
@@ -108,9 +109,11 @@ def structural_risk(
     arrays: tuple[Any, ...] = target, prediction
     if isinstance(loss, partial):
         loss, arrays, options = unwrapped(loss, arrays, options)
-    if options.pop("reduction", "mean") != "mean" or options.get("out") is not None:
+    if options.pop("reduction", "mean") != "mean" or any(
+        options.get(n) is not None for n in ("groups", "out")
+    ):
         raise ValueError(
-            "structural_risk takes the mean and returns it: leave out reduction and out"
+            "structural_risk takes the mean and returns it: leave out reduction, groups and out"
         )
     try:
         mean = loss(*arrays, reduction="mean", **options)

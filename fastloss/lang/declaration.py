@@ -13,14 +13,14 @@ from .._codegen.abi import FACTOR, SAMPLE_WEIGHT
 from .._inputs.errors import Cure
 from .._interop.compute import compute
 from .._interop.roles import Roles
-from .._runtime.call import JUST_VALUE, Input, Settings, temperature_of
+from .._runtime.call import GROUPS, JUST_VALUE, Input, Settings, temperature_of
 from .domains import NUMBER, Domain
 from .graph import Expr, Graph, TraceError, Value, lift, node, rewrite
 
 IMMODERATE, ONE_TEMPERATURE = "a number too far from 1 for float32", "one temperature"
 # Logits of up to 1e29 are taken in float32 (`is_sound`), and must fit it over a temperature too.
 _MODERATE_TEMPERATURE = 1e6
-_RESERVED = {"argnums", "loss", "keepdims", "normalize"}
+_RESERVED = {"argnums", "loss", "keepdims", "normalize", GROUPS}
 _built_in: dict[str, Declaration] = {}
 
 
@@ -47,8 +47,8 @@ class Declaration(Roles):
     def __init__(self, signature: Signature, graph: Graph) -> None:
         self.signature, self.graph, self.domains = signature, graph, dict(signature.domains)
         self.name, self.positional = signature.name, signature.operands
-        self.arguments = (*self.positional, *self.keyword_arrays)
-        shared = {**self.options, SAMPLE_WEIGHT: None, "out": None}
+        self.arguments = (*self.positional, *self.keyword_arrays, GROUPS)
+        shared = {**self.options, SAMPLE_WEIGHT: None, GROUPS: None, "out": None}
         self.defaults = {n: x for n, x in shared.items() if n not in self.fixed}
         self.defaults |= dict(signature.defaults)
         self.required = [n for n, x in signature.defaults if x is inspect.Parameter.empty]

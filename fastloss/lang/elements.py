@@ -14,7 +14,7 @@ from .._inputs import options as check
 from .._inputs.arrays import Array, is_float
 from .._inputs.errors import InputValueError, InvalidValueError
 from .._interop.compute import compute
-from .._runtime.call import Binding, Call, Input, Request, Settings, Shape
+from .._runtime.call import GROUPS, Binding, Call, Input, Request, Settings, Shape
 from . import faults, shapes
 from .declaration import Declaration, fits_float32, refuse_logits
 from .domains import NUMBER, WEIGHT, Domain
@@ -49,7 +49,8 @@ class Pointwise(Declaration):
     def bind(self, inputs: Mapping[str, Input], settings: Settings, request: Request) -> Call:
         operands, options = {name: inputs[name] for name in self.positional}, settings.options
         declared = self.array_domains(settings.facts)
-        domains = {name: declared.get(name, NUMBER) for name in inputs if name != SAMPLE_WEIGHT}
+        own = (name for name in inputs if name not in (SAMPLE_WEIGHT, GROUPS))
+        domains = {name: declared.get(name, NUMBER) for name in own}
         refuse_logits(inputs, [name for name, domain in domains.items() if domain.of_logits])
         logits = [name for name, given in operands.items() if given.logits]
         domains |= {name: domains[name].of_logits or NUMBER for name in logits}
@@ -85,7 +86,7 @@ class Pointwise(Declaration):
             and all(_fits_float32(operands[name], domains[name]) for name in operands)
         )
         formula = Elements(GraphTerm(graph, tuple(domains.items())), request.kind == "moments")
-        return Call(
+        call = Call(
             formula,
             single,
             shape,
@@ -99,6 +100,9 @@ class Pointwise(Declaration):
             reduced=None if reduced is None or len(reduced) == len(shape) else reduced,
             weighing=formula if weights else None,
         )
+        if GROUPS in inputs:
+            shapes.group_call(call, inputs[GROUPS], request.whole)
+        return call
 
     def _explain(
         self,

@@ -7,7 +7,7 @@ from .._codegen.abi import SAMPLE_WEIGHT
 from .._codegen.formula import Derivative, Formula, Unit
 from .._inputs import options as check
 from .._inputs.arrays import is_float, result_dtype
-from .._runtime.call import Binding, Call, Input, Request, Settings, temperature_of
+from .._runtime.call import GROUPS, Binding, Call, Input, Request, Settings, temperature_of
 from . import shapes
 from .declaration import ONE_TEMPERATURE, Declaration, Signature, fits_float32, refuse_logits
 from .distributions import labels
@@ -90,7 +90,7 @@ class Rowwise(Declaration):
             # A derivative by probabilities may divide by them masses that float32's exp flushes.
             and not (any(logits) and any(not inputs[x].logits for x, _ in request.derivatives))
         )
-        return Call(
+        call = Call(
             formula,
             single,
             shape,
@@ -105,6 +105,9 @@ class Rowwise(Declaration):
             keepdims=check.choice("keepdims", options["keepdims"], False, True),
             weighing=Unit() if weights else None,
         )
+        if GROUPS in inputs:
+            shapes.group_call(call, inputs[GROUPS], request.whole)
+        return call
 
     def _formula(
         self, graph: Graph, forms: Forms, facts: frozenset[str], request: Request

@@ -8,7 +8,7 @@ from .._inputs import cures
 from .._inputs.arrays import is_float
 from .._inputs.errors import InputValueError
 from .._inputs.options import axis_number
-from .._runtime.call import Binding, Input, Shape
+from .._runtime.call import GROUPS, Binding, Call, Input, Shape
 
 
 class NoClasses(ValueError):
@@ -86,6 +86,16 @@ def sample_axes(name: str, given: Input, axes: Shape, shape: Shape, whole: bool)
             [by_rows, cures.along(name, "last", "None")],
         )
     return trailing(axes, len(given.shape))
+
+
+def group_call(call: Call, given: Input, whole: bool) -> None:
+    """Have a sum or a mean give one value for each of the `given` groups."""
+    if call.reduction == "none":
+        raise ValueError("groups gives one value a group, so it needs reduction='sum' or 'mean'")
+    if call.keepdims or call.reduced is not None:
+        option = "keepdims" if call.keepdims else "axis"
+        raise ValueError(f"groups gives one value a group, so it takes no {option}")
+    call.groups = sample_axes(GROUPS, given, call.sample_axes, call.shape, whole)
 
 
 def weights_of_elements(name: str, given: Input, shape: Shape) -> Binding:

@@ -34,14 +34,14 @@ class PairLoss[**P](Named, Protocol):
     @overload
     def __call__(  # type: ignore[overload-overlap]
         self, target: Data, prediction: Data, reduction: Reduced, axis: None = None,
-        sample_weight: Data | None = None, errors: Errors = "raise", out: None = None,
-        *args: P.args, **kwargs: P.kwargs,
+        sample_weight: Data | None = None, groups: None = None, errors: Errors = "raise",
+        out: None = None, *args: P.args, **kwargs: P.kwargs,
     ) -> np.float64: ...
     @overload
     def __call__(
         self, target: Data, prediction: Data, reduction: Reduction = "none", axis: Axes = None,
-        sample_weight: Data | None = None, errors: Errors = "raise", out: ArrayLike | None = None,
-        *args: P.args, **kwargs: P.kwargs,
+        sample_weight: Data | None = None, groups: Data | None = None, errors: Errors = "raise",
+        out: ArrayLike | None = None, *args: P.args, **kwargs: P.kwargs,
     ) -> Floats: ...
 
 
@@ -49,14 +49,15 @@ class Measure[**P](Named, Protocol):
     @overload
     def __call__(  # type: ignore[overload-overlap]
         self, p: Data, reduction: Reduced, axis: Axis = -1, normalize: bool | None = None,
-        sample_weight: Data | None = None, errors: Errors = "raise",
+        sample_weight: Data | None = None, errors: Errors = "raise", groups: None = None,
         keepdims: Literal[False] = False, out: None = None, *args: P.args, **kwargs: P.kwargs,
     ) -> np.float64: ...
     @overload
     def __call__(
         self, p: Data, reduction: Reduction = "none", axis: Axis = -1,
         normalize: bool | None = None, sample_weight: Data | None = None, errors: Errors = "raise",
-        keepdims: bool = False, out: ArrayLike | None = None, *args: P.args, **kwargs: P.kwargs,
+        groups: Data | None = None, keepdims: bool = False, out: ArrayLike | None = None,
+        *args: P.args, **kwargs: P.kwargs,
     ) -> Floats: ...
 
 
@@ -64,14 +65,15 @@ class Divergence[**P](Named, Protocol):
     @overload
     def __call__(  # type: ignore[overload-overlap]
         self, p: Data, q: Data, reduction: Reduced, axis: Axis = -1, normalize: bool | None = None,
-        sample_weight: Data | None = None, errors: Errors = "raise",
+        sample_weight: Data | None = None, errors: Errors = "raise", groups: None = None,
         keepdims: Literal[False] = False, out: None = None, *args: P.args, **kwargs: P.kwargs,
     ) -> np.float64: ...
     @overload
     def __call__(
         self, p: Data, q: Data, reduction: Reduction = "none", axis: Axis = -1,
         normalize: bool | None = None, sample_weight: Data | None = None, errors: Errors = "raise",
-        keepdims: bool = False, out: ArrayLike | None = None, *args: P.args, **kwargs: P.kwargs,
+        groups: Data | None = None, keepdims: bool = False, out: ArrayLike | None = None,
+        *args: P.args, **kwargs: P.kwargs,
     ) -> Floats: ...
 
 
@@ -81,7 +83,7 @@ class AnyLoss(Named, Protocol):
     @overload
     def __call__(  # type: ignore[overload-overlap]
         self, *arrays: Data, reduction: Reduced, axis: None = None,
-        keepdims: Literal[False] = False, out: None = None, **keywords: object,
+        keepdims: Literal[False] = False, groups: None = None, out: None = None, **keywords: object,
     ) -> np.float64: ...
     @overload
     def __call__(self, *arrays: Data, **keywords: object) -> Floats: ...

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Unpack, overload
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from .._codegen.abi import SAMPLE_WEIGHT
 from .._codegen.float_mode import in_standard_mode
 from .._codegen.formula import Derivative, Formula
 from .._inputs.arrays import as_float64
-from .._inputs.containers import as_array
+from .._inputs.containers import as_array, is_lazy
 from .._inputs.options import Axis, Errors
 from .._runtime.call import ONES, Binding, Call, Input, Request, Settings
 from ..lang import Distribution, Expr
@@ -21,7 +21,7 @@ from ..lang.domains import WEIGHT, Optional
 from ..lang.faults import check_all
 from ..lang.graph import lift
 from ..lang.math import given
-from ..lang.signatures import Data
+from ..lang.signatures import Data, Floats, Options
 from . import marks
 from .class_weights import WeighsClasses
 from .clipping import CLIP, refuse_clipped_logits
@@ -32,6 +32,16 @@ from .surprise import CLASS_WEIGHT
 
 _MARKS = "p may hold marks"
 _SMOOTHING = Optional(0, 1, "between 0 and 1")
+
+
+class _Options(Options, total=False):
+    axis: Axis
+    normalize: bool | None
+    ignore_index: int | str | None
+    class_weight: Data | None
+    label_smoothing: float
+    classes: Data | None
+    clip: float | None
 
 
 class _CrossEntropy(WeighsClasses):
@@ -129,6 +139,14 @@ def cross_entropy(
     return lang.sum(lang.times(target, focal(0 - logs, 0 - lang.expm1(logs), gamma)))
 
 
+# fmt: off
+@overload
+def perplexity(
+    p: Data, q: Data, *, groups: None = None, **options: Unpack[_Options]
+) -> np.float64: ...
+@overload
+def perplexity(p: Data, q: Data, *, groups: Data, **options: Unpack[_Options]) -> Floats: ...
+# fmt: on
 def perplexity(
     p: Data,
     q: Data,
@@ -136,14 +154,15 @@ def perplexity(
     axis: Axis = -1,
     normalize: bool | None = None,
     sample_weight: Data | None = None,
+    groups: Data | None = None,
     errors: Errors = "raise",
     ignore_index: int | str | None = None,
     class_weight: Data | None = None,
     label_smoothing: float = 0.0,
     classes: Data | None = None,
     clip: float | None = None,
-) -> np.float64:
-    """The exponential of the mean `cross_entropy`, as a float64, with that function's options.
+) -> Any:
+    """The exponential of the mean `cross_entropy`, in float64, with that function's options.
 
     >>> import fastloss as fl
     >>> print(fl.perplexity([0, 3], fl.Logits([[0.0] * 4] * 2)).round(12))
@@ -157,6 +176,7 @@ def perplexity(
         axis=axis,
         normalize=normalize,
         sample_weight=sample_weight,
+        groups=groups,
         errors=errors,
         ignore_index=ignore_index,
         class_weight=class_weight,
@@ -164,15 +184,13 @@ def perplexity(
         classes=classes,
         clip=clip,
     )
-    return (
-        exponential(mean) if isinstance(mean, float) else mean.map_blocks(exponential, dtype=float)
-    )
+    return mean.map_blocks(exponential, dtype=float) if is_lazy(mean) else exponential(mean)
 
 
 @in_standard_mode
-def exponential(x: float) -> np.float64:
+def exponential(x: Any) -> Any:
     """exp, which overflows to inf without a warning."""
-    try:
+    if isinstance(x, float) and x < 700:  # NumPy's error state costs a tenth of a small call.
         return np.float64(math.exp(x))
-    except OverflowError:
-        return np.float64(math.inf)
+    with np.errstate(all="ignore"):
+        return np.exp(x)

@@ -24,7 +24,7 @@ _PROBABILITY = replace(lang.PROBABILITY, subject="a probability", cures=_or_anot
 
 
 class _Unreduced(Pointwise):
-    fixed = frozendict({"reduction": "none", "axis": None, "sample_weight": None})
+    fixed = frozendict({"reduction": "none", "axis": None, "sample_weight": None, "groups": None})
 
 
 class _Signature(Named, Protocol):

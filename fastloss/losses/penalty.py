@@ -14,7 +14,8 @@ from ..lang.signatures import Data, Named
 
 class _Summed(Pointwise):
     fixed = frozendict(
-        {"reduction": "sum", "axis": None, "errors": "raise", "sample_weight": None, "out": None}
+        {"reduction": "sum", "errors": "raise"}
+        | dict.fromkeys(["axis", "sample_weight", "groups", "out"])
     )
 
 

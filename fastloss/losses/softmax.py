@@ -16,7 +16,7 @@ from .._inputs.logits import Logits
 from .._inputs.options import Axes, Errors, Reduction
 from .._interop.compute import compute
 from .._interop.merging import over_merged_axes
-from .._runtime.call import Call, Input, Request, Settings, Shape
+from .._runtime.call import GROUPS, Call, Input, Request, Settings, Shape
 from .._runtime.dispatch import has_names
 from ..lang import Distribution, Expr, shapes
 from ..lang.decorators import typed
@@ -60,7 +60,7 @@ class _OfLogits(Rowwise):
             axis, values = axis[0], (axis[0], *values[1:])
         single = type(axis) is int or not (axis is None or isinstance(axis, tuple | list))
         # Weights pair with the logits element by element, and so must their names.
-        if single and not (len(arguments) > 2 and _are_named(arguments[0], arguments[2])):
+        if single and not ("b" in self.arguments and _are_named(arguments[0], arguments[2])):
             try:
                 return compute(self, arguments, values, *rest)
             except shapes.NoClasses:
@@ -69,7 +69,7 @@ class _OfLogits(Rowwise):
 
 
 class _Softmax(_OfLogits):
-    fixed = frozendict({"reduction": "none", "keepdims": False, SAMPLE_WEIGHT: None})
+    fixed = frozendict({"reduction": "none", "keepdims": False, SAMPLE_WEIGHT: None, GROUPS: None})
     works_in_place = True
 
     def handmade(self, forms: Forms, facts: frozenset[str]) -> Formula:
@@ -99,7 +99,8 @@ class _LogSumExp(_OfLogits):
 class _Reducing(Named, Protocol):
     def __call__(
         self, z: Data, *, axis: Axes = -1, b: Data | None = None, keepdims: bool = False,
-        reduction: Reduction = "none", out: ArrayLike | None = None, **options: Unpack[Options],
+        reduction: Reduction = "none", groups: Data | None = None, out: ArrayLike | None = None,
+        **options: Unpack[Options],
     ) -> Floats: ...
 
 
