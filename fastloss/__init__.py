@@ -5,10 +5,13 @@ from typing import TYPE_CHECKING, Any
 from . import _launch, lang  # noqa: F401  _launch must come first.
 from ._codegen.store import code_digest
 from ._inputs.logits import Logits
+from ._inputs.top_k import TopK
 from ._runtime.threads import get_num_threads, set_num_threads
 from .evaluate.accumulator import Accumulator
-from .evaluate.comparison import Report, compare
+from .evaluate.comparison import compare
 from .evaluate.objectives import grad_and_hessian, structural_risk, value_and_grad
+from .evaluate.report import Report
+from .files.sources import load
 from .losses import ufuncs as _ufuncs
 from .losses.binary import binary_cross_entropy
 from .losses.brier import brier_score
@@ -30,6 +33,7 @@ from .losses.pinball import pinball_loss
 from .losses.renyi import renyi_divergence, renyi_entropy
 from .losses.sampled_kl import sampled_kl
 from .losses.softmax import log_softmax, logsumexp, softmax
+from .losses.top_k import top_k
 from .losses.total_variation import total_variation
 from .losses.tweedie import tweedie_deviance
 
@@ -41,6 +45,7 @@ __all__ = [
     "Accumulator",
     "Logits",
     "Report",
+    "TopK",
     "binary_cross_entropy",
     "brier_score",
     "compare",
@@ -60,6 +65,7 @@ __all__ = [
     "l1_loss",
     "l2_loss",
     "lang",
+    "load",
     "log_cosh_loss",
     "log_softmax",
     "logsumexp",
@@ -74,6 +80,7 @@ __all__ = [
     "set_num_threads",
     "softmax",
     "structural_risk",
+    "top_k",
     "total_variation",
     "tweedie_deviance",
     "value_and_grad",

@@ -1,8 +1,11 @@
+import json
+
 import numpy as np
 import pytest
 from hypothesis import settings
 
 import fastloss as fl
+from fastloss.cli import main
 
 from . import matrix
 
@@ -36,3 +39,24 @@ def set_threads():
     before = fl.get_num_threads()
     yield fl.set_num_threads
     fl.set_num_threads(before)
+
+
+@pytest.fixture
+def run(capsys):
+    """The status, stdout and stderr of `fastloss eval`."""
+
+    def run(arguments):
+        status = main(["eval", *(arguments.split() if isinstance(arguments, str) else arguments)])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def figures(run):
+    def figures(arguments):
+        status, output, errors = run(arguments + " --json")
+        assert (status, errors) == (0, "")
+        return json.loads(output, parse_constant=pytest.fail)
+
+    return figures

@@ -130,7 +130,7 @@ def test_nothing_infinity_and_nan():
         (lambda: fl.Accumulator(fl.entropy).merge(fl.Accumulator(fl.entropy, base=2)), "base=2"),
         (lambda: fl.Accumulator(fl.entropy, reduction="mean"), "takes no reduction"),
         (lambda: fl.Accumulator(fl.entropy, bsae=2), "no option 'bsae'"),
-        (lambda: fl.Accumulator(fl.compare), "compare"),
+        (lambda: fl.Accumulator(fl.top_k), "top_k"),
         (lambda: fl.Accumulator(len), "must be a single loss of fastloss"),
     ],
 )

@@ -1,5 +1,6 @@
 """The eval command."""
 
+import itertools
 import json
 import os
 import subprocess
@@ -12,7 +13,7 @@ import pytest
 from safetensors.numpy import save_file
 from scipy import special
 
-from fastloss.cli import command, evaluation, main
+from fastloss.cli import predictions
 
 from . import processes
 from .test_compare import assert_summary, expected_summary, models
@@ -29,34 +30,15 @@ def files(tmp_path, monkeypatch, rng):
     return arrays
 
 
-@pytest.fixture
-def run(capsys):
-    def run(arguments):
-        status = main(["eval", *(arguments.split() if isinstance(arguments, str) else arguments)])
-        return status, *capsys.readouterr()
-
-    return run
-
-
-@pytest.fixture
-def figures(run):
-    def figures(arguments):
-        status, output, errors = run(arguments + " --json")
-        assert (status, errors) == (0, "")
-        return json.loads(output, parse_constant=pytest.fail)
-
-    return figures
-
-
 @pytest.mark.parametrize("block_rows", [1, 7, 80, 1000])
 def test_figures_whatever_the_blocks(block_rows, files, figures, monkeypatch):
-    monkeypatch.setattr(evaluation, "_BLOCK_ROWS", block_rows)
-    monkeypatch.setattr(command, "_ROWS_IN_MEMORY", block_rows)
+    monkeypatch.setattr(predictions, "_BLOCK_ROWS", block_rows)
     z, w, y = files.values()
     assert_summary(figures(COMPARE), expected_summary(z, w, y))
     shifted = expected_summary(z[:, :-1], w[:, :-1], y[:, 1:])
     assert_summary(figures(COMPARE + " --shift"), shifted)
-    alone = {key: shifted[f"{key}_q"] for key in ("entropy", "cross_entropy", "perplexity")}
+    keys = itertools.product(("entropy", "cross_entropy", "perplexity"), ("", "_stderr"))
+    alone = {key + end: shifted[f"{key}_q{end}"] for key, end in keys}
     found = figures("w.npy --logits --labels y.npy --ignore-index=-100 --shift")
     assert found == pytest.approx(alone | {"rows": shifted["rows"]}, rel=1e-11)
 
@@ -65,13 +47,12 @@ def test_probabilities_and_a_single_row(files, figures):
     p = special.softmax(files["z"], -1)
     np.save("p", np.asfortranarray(p))
     np.save("row", [3, 3])
-    assert figures("p.npy --probabilities") == pytest.approx(
-        {"rows": 120, "entropy": special.entr(p).sum() / 120}
-    )
-    assert figures("row.npy --probabilities") == pytest.approx({"rows": 1, "entropy": np.log(2)})
+    for name, rows, entropy in ("p", 120, special.entr(p).sum() / 120), ("row", 1, np.log(2)):
+        found = figures(f"{name}.npy --probabilities")
+        assert (found["rows"], found["entropy"]) == (rows, pytest.approx(entropy))
 
 
-@pytest.mark.parametrize("stored", [np.float32, np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("stored", [np.float64, np.float32, np.float16, ml_dtypes.bfloat16])
 @pytest.mark.quick
 def test_formats(stored, files, figures):
     z, w, y = files["z"].astype(stored), files["w"].astype(stored), files["y"]
@@ -98,6 +79,68 @@ def test_the_table_and_the_limits(files, run):
         assert f"{expected[key]:.6g}" in output
 
 
+def test_any_figure_can_be_limited(files, run):
+    z, w, y = files.values()
+    kl = special.rel_entr(*special.softmax([z, w], -1)).sum(-1)[y >= 0]
+    known = {
+        "kl_p75": np.percentile(kl, 75),
+        "top_agreement": expected_summary(z, w, y)["top_agreement"],
+    }
+    for key, value in known.items():
+        low, high = value * 0.999, value * 1.001
+        assert run(f"{COMPARE} --limit {key}>={low} --limit {key}<={high}")[::2] == (0, "")
+        status, _, errors = run(f"{COMPARE} --limit {key}<={low} --limit {key}>={high}")
+        assert (status, errors.count(f"{key} is {value:.5f}"[:-1])) == (1, 2)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_masks_and_groups(packed, files, figures, monkeypatch):
+    monkeypatch.setattr(predictions, "_BLOCK_ROWS", 25)
+    z, w, y = files["z"], files["w"], files["y"].clip(0)
+    positions = np.arange(40)
+    mask = np.array([positions < 30, positions >= 5, positions >= 0])  # Padded at either end.
+    groups = np.arange(3)[:, None] * 3 + positions // 15 * packed
+    counts = mask[:, 1:] & mask[:, :-1] & (groups[:, 1:] == groups[:, :-1])
+    expected = expected_summary(
+        z[:, :-1], w[:, :-1], np.where(counts, y[:, 1:], -100), groups[:, 1:]
+    )
+    w[~mask], y[~mask] = np.nan, 99
+    np.savez("all", w=w, y=y, mask=mask * 1, groups=groups if packed else groups[:, 0])
+    found = figures(
+        "all.npz:w --logits --reference z.npy --labels all.npz:y --shift --mask all.npz:mask "
+        "--groups all.npz:groups --bytes 300"
+    )
+    assert_summary(found, expected)
+    assert found["by_group"]["rows"] == np.bincount(groups[:, 1:].ravel(), counts.ravel()).tolist()
+    bits = expected["cross_entropy_q"] * counts.sum() / np.log(2)
+    assert found["bits_per_byte"] == pytest.approx(bits / 300)
+
+
+def test_vocabularies_that_are_padded_differently(files, figures):
+    z, w, y = files.values()
+    np.save("w", np.pad(w, [(0, 0), (0, 0), (0, 3)], constant_values=np.nan))
+    assert_summary(figures(COMPARE + " --classes 17"), expected_summary(z, w, y))
+
+
+def test_several_models_are_ranked(files, run, figures):
+    z, w, y = files.values()
+    models = {"far.npy": 2 * w - z, "near$.npy": (w + z) / 2, "w.npy": w}
+    for name, logits in models.items():
+        np.save(name, logits)
+    found = figures(arguments := "far.npy near$.npy " + COMPARE)
+    assert [model["model"] for model in found] == ["near$.npy", "w.npy", "far.npy"]
+    for model in found:
+        assert_summary(model, expected_summary(z, models[model["model"]], y))
+    status, output, errors = run(f"{arguments} --plot all.svg --max-kl {found[1]['kl_mean']}")
+    assert [line.split()[:2] for line in output.splitlines()[1:]] == [
+        ["1", "near$.npy"],
+        ["2", "w.npy"],
+        ["3", "far.npy"],
+    ]
+    assert (status, errors.split()[1]) == (1, "far.npy:")
+    assert "near$.npy" in Path("all.svg").read_text(encoding="utf-8")
+
+
 def test_figures_that_are_not_finite(files, run, figures):
     np.save("y", np.full((3, 40), -100))
     assert figures(COMPARE)["kl_mean"] is None
@@ -106,7 +149,7 @@ def test_figures_that_are_not_finite(files, run, figures):
     np.save("w", files["w"])
     assert figures("w.npy --logits --reference z.npy --plot infinite.png")["kl_max"] is None
     np.save("none", np.empty((0, 5)))
-    assert figures("none.npy --logits") == {"rows": 0, "entropy": None}
+    assert figures("none.npy --logits") == {"rows": 0, "entropy": None, "entropy_stderr": None}
 
 
 def test_the_plot_keeps_a_name_as_text(run):
@@ -133,12 +176,12 @@ class Trap:
 
 @pytest.fixture
 def bad_files(files, monkeypatch):
-    monkeypatch.setattr(evaluation, "_BLOCK_ROWS", 7)
+    monkeypatch.setattr(predictions, "_BLOCK_ROWS", 7)
     np.savez("two.npz", a=files["z"], b=files["w"])
     save_file(files, "all.safetensors")
     for name in "z.npy", "two.npz", "all.safetensors":
         Path("cut" + Path(name).suffix).write_bytes(Path(name).read_bytes()[:-9])
-    for name in "empty.npy", "model.pt":
+    for name in "empty.npy", "model.gguf":
         Path(name).touch()
     np.save("pickle", np.array([Trap()]))
     np.savez("pickle", np.array([Trap()]))
@@ -158,8 +201,8 @@ def bad_files(files, monkeypatch):
     ("arguments", "message"),
     [
         ("gone.npy", "cannot open 'gone.npy': No such file"),
-        (".", "cannot open '.'"),
-        ("model.pt", "unsupported"),
+        (".", "has both .npy and .npz files"),
+        ("model.gguf", "unsupported"),
         *((name, "truncated") for name in ("cut.npy", "cut.npz", "cut.safetensors", "empty.npy")),
         *((name, "file of numbers") for name in ("pickle.npy", "pickle.npz")),
         ("text.npy", "holds <U1"),
@@ -172,7 +215,16 @@ def bad_files(files, monkeypatch):
         ("two.npz", "pick one of 'a', 'b' as FILE:KEY"),
         ("all.safetensors:x", "has no array 'x'"),
         ("z.npy --labels short.npy", "has shape (3, 39)"),
-        ("z.npy --reference y.npy", "needs a reference of (3, 40, 17)"),
+        ("z.npy --reference y.npy", "has 40 classes, but 'z.npy' has 17"),
+        ("z.npy --reference steps.npy --classes 5", "needs a reference of (3, 40, 17)"),
+        ("z.npy --classes 18", "has 17 classes, but --classes is 18"),
+        ("z.npy --mask padded.npy", "'padded.npy'[0, 1, 20] is -100, but a mask"),
+        ("z.npy --groups padded.npy", "'padded.npy'[0, 1, 20] is -100, but a group"),
+        ("z.npy --groups short.npy", "needs groups of (3, 40)"),
+        ("z.npy --bytes 9", "--bytes needs --labels"),
+        ("z.npy --limit kl_p99<=1", "give no kl_p99, only rows, entropy"),
+        ("z.npy --limit entropy<1", "write it as"),
+        ("gone*.npy", "none matches"),
         ("nan.npy", "'nan.npy'[2, 31, 5] is nan"),
         ("z.npy --reference nan.npy", "'nan.npy'[2, 31, 5] is nan"),
         ("z.npy --labels padded.npy --shift", "'padded.npy'[0, 1, 20] is -100"),
@@ -215,7 +267,7 @@ def test_a_missing_extra_is_named(module, arguments, extra, run, monkeypatch):
 
 def test_progress_shows_on_a_terminal(run, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    assert "120 of 120 rows" in run("z.npy --logits")[2]
+    assert "/120 [00:00<?, ? rows/s]" in run("z.npy --logits")[2]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -223,14 +275,14 @@ def test_a_large_file_streams(tmp_path):
     np.lib.format.open_memmap("large.npy", "w+", np.float32, (20_000, 20_000))
     code = f"""
         import runpy
-        sys.argv[1:] = "eval", {str(tmp_path / "large.npy")!r}, "--logits"
+        sys.argv[1:] = "eval", {str(tmp_path / "large.npy")!r}, "--logits", "--json"
         try:
             runpy.run_module("fastloss", run_name="__main__")
         finally:
             print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
     """
-    *_, entropy, peak_kilobytes = processes.run(code).split()
-    assert float(entropy) == pytest.approx(np.log(20_000), rel=1e-5)
+    output, peak_kilobytes = processes.run(code).splitlines()
+    assert json.loads(output)["entropy"] == pytest.approx(np.log(20_000), rel=1e-5)
     assert int(peak_kilobytes) < 500_000
 
 

@@ -260,7 +260,13 @@ CASES = [
         sample_weight=[1, 0],
     ),
     case(fl.entropy, {"p": L([[1, 1], [0, inf]])}, {"nan": [log(2), nan]}),
-    case(fl.compare, {"p": L([0, nan]), "q": L([0, 0])}, {}),
+    case(fl.compare, {"p": L([0, nan]), "q": L([0, 0])}, {"nan": nan}),
+    case(
+        fl.compare,
+        {"p": [[1, 1], [0, 0]], "q": [[1, 3], [1, 1]]},
+        {"mask": [log(4 / 3) / 2, 0], "nan": [log(4 / 3) / 2, nan]},
+        mask=[True, False],
+    ),
     case(fl.penalty, {"theta": [nan]}, {}),
     case(JS, {"p": A, "q": B[:20]}, {"histogram": binned(A, B[:20])}),
     case(

@@ -40,11 +40,11 @@ def _kernel(arrays: tuple[Any, ...], team: int) -> int:
 
 def dispatcher(spec: Spec, precise: bool) -> Any:
     """Most data never needs the precise trace, so the kernel without it is compiled first."""
-    return compiled(
-        f"{spec} {precise}",
-        lambda: calling(_kernel, over_arrays(partial(_trace, spec, precise))),
-        _compile,
-    )
+    return traced(f"{spec} {precise}", partial(_trace, spec, precise))
+
+
+def traced(name: str, trace: Callable[[Arrays], Lanes]) -> Any:
+    return compiled(name, lambda: calling(_kernel, over_arrays(trace)), _compile)
 
 
 def _compile(function: Any, store: Store) -> Any:
@@ -55,9 +55,13 @@ def _compile(function: Any, store: Store) -> Any:
     return result
 
 
-def kernel(spec: Spec, precise: bool) -> Kernel:
-    (overload,) = dispatcher(spec, precise).overloads.values()
+def entry_point(function: Any) -> Kernel:
+    (overload,) = function.overloads.values()
     return overload.entry_point
+
+
+def kernel(spec: Spec, precise: bool) -> Kernel:
+    return entry_point(dispatcher(spec, precise))
 
 
 def _trace(spec: Spec, precise: bool, arrays: Arrays) -> Lanes:

@@ -9,6 +9,7 @@ from .errors import Cure
 
 OR_NAN = Cure("nan", "to get NaN for such a sample", {"errors": "nan"})
 SKIP_ROW = Cure("skip", "to skip the row by a weight of 0", {"sample_weight": ...})
+MASK_ROW = Cure("mask", "to skip the row", {"mask": ...})
 SKIP_INSTEAD = Cure(
     "skip instead", "to skip rows by a weight of 0", {"sample_weight": ..., "ignore_index": None}
 )

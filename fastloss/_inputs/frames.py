@@ -12,6 +12,7 @@ import numpy as np
 from . import cures
 from .columns import Column, from_arrow, from_pandas, from_polars
 from .containers import is_lazy, view
+from .encoded import Encoded
 from .errors import InputTypeError, InputValueError
 from .names import Names, are_equal, show
 
@@ -69,7 +70,11 @@ def hold(name: str, value: Any, logits: bool = False) -> Held:
         return _READERS[library](name, value)
     if is_named(value):
         return _rows(name, value, logits)
-    return Held(value if is_lazy(value) or np.isscalar(value) else view(name, value, logits))
+    return Held(
+        value
+        if is_lazy(value) or np.isscalar(value) or type(value) is Encoded
+        else view(name, value, logits)
+    )
 
 
 def _column(column: Column, library: str) -> Held:

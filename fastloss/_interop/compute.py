@@ -6,9 +6,12 @@ from typing import Any
 from .._codegen.float_mode import in_standard_mode, is_standard
 from .._inputs.containers import is_lazy
 from .._inputs.errors import InputError, InvalidValueError
+from .._inputs.logits import Logits
 from .._inputs.outputs import as_output, assign, check_shape, deliver
+from .._inputs.top_k import TOP_K_SERVES, TopK
 from .._runtime import dispatch
 from .._runtime.call import JUST_VALUE, Request
+from . import blocks
 from .alignment import AlignedCall
 from .roles import Roles
 
@@ -51,9 +54,16 @@ def _compute_in_full(
     centre: float | None,
     classes: Any,
 ) -> Any:
+    for name, value in zip(loss.arguments[1:], arguments[1:], strict=True):
+        if isinstance(value, TopK):
+            raise TypeError(f"{name} is a TopK, {TOP_K_SERVES}")
+    if isinstance(arguments[0], TopK):
+        if classes is not None:
+            raise ValueError("classes is for labels: the indices of a TopK are column numbers")
+        return loss.from_top_k(arguments, values, out, request, centre)
     if classes is None and not any(map(dispatch.has_names, arguments)):
         return by_position(loss, arguments, values, out, request, centre)
-    call = AlignedCall(loss, arguments, values, classes, request.kind == "moments")
+    call = AlignedCall(loss, arguments, values, classes, request.is_batch)
     variables = [call.given[operand] for operand, _ in request.derivatives]
     moved = any(variable.moved for variable in variables)
     try:
@@ -95,8 +105,18 @@ def by_position(
     result = dispatch.run(loss, arguments, values, out, request, centre)
     if result is not NotImplemented:
         return result
+    if not any(is_lazy(x.values if isinstance(x, Logits) else x) for x in arguments):
+        result = blocks.run(loss, arguments, values, request, centre)
+        if out is None:
+            return result
+        return (
+            (result[0], fill(out, result[1], "gradient"))
+            if request.derivatives
+            else fill(out, result, "result")
+        )
     if out is not None:
         raise ValueError(_NO_LAZY_OUT)
+    arguments = [blocks.converted(value, blocks.as_lazy) for value in arguments]
     from . import lazy  # Dask is optional, and slow to import.
 
     # Moments are computed at once, so their errors pass through the caller.

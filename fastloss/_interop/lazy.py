@@ -146,10 +146,8 @@ class _Graph:
             return da.empty(array.shape, chunks=-1)
         # An axis of length 1 may broadcast, which it cannot do beside empty chunks.
         array = array.rechunk({place: 1 for place, n in enumerate(array.shape) if n == 1})
-        whole = [-1 if axis == self.call.class_axis else "auto" for axis in axes]
-        if -1 not in whole or array.numblocks[whole.index(-1)] == 1:
-            return array
-        return array.rechunk(whole, block_size_limit=math.prod(array.chunksize) * array.itemsize)
+        has_classes = self.call.class_axis in axes
+        return _rechunked(array, axes.index(self.call.class_axis)) if has_classes else array
 
     def blocks(
         self,
@@ -202,6 +200,14 @@ class _Graph:
         return da.blockwise(_first, index, result, index, self._verdict, (), meta=result._meta)
 
 
+def _rechunked(array: Any, axis: int) -> Any:
+    """With that axis in one chunk."""
+    if array.numblocks[axis] == 1:
+        return array
+    whole = [-1 if place == axis else "auto" for place in range(array.ndim)]
+    return array.rechunk(whole, block_size_limit=math.prod(array.chunksize) * array.itemsize)
+
+
 def _first(block: Array, _: Any) -> Array:
     return block
 
@@ -251,6 +257,22 @@ def _mean(total: Any, weight: Any) -> Any:
     return results.mean(total, weight)
 
 
+def map_rows(
+    function: Callable[..., Array], length: int, dtype: Any, first: Any, *others: Any
+) -> Any:
+    """The function takes a block's origin, and then the arrays' blocks of whole rows."""
+    first = _rechunked(first, first.ndim - 1)
+    rows, meta = first.chunks[:-1], np.empty((0,) * first.ndim, dtype)
+    arrays = first, *(array.rechunk((*rows, -1)) for array in others)
+
+    def work(*blocks: Array, block_info: Any = None) -> Array:
+        origin = [start for start, _ in block_info[0]["array-location"][:-1]]
+        with threads.alone():
+            return in_standard_mode(function)(origin, *blocks)
+
+    return da.map_blocks(work, *arrays, chunks=(*rows, (length,)), meta=meta)
+
+
 def run(
     loss: Roles,
     arguments: Sequence[Any],
@@ -267,8 +289,9 @@ def run(
         table = graph.blocks(request, call.axes, np.dtype(float), count, centre).compute()
         return [results.Moments(*row) for row in table.reshape(-1, count).tolist()]
     if request.kind == "columns":
-        table = graph.blocks(request, classes, np.dtype(list(call.columns.items())))
-        return {name: table.squeeze(classes)[name] for name in call.columns}
+        fields = call.columns | ({} if call.groups is None else {GROUPS: np.dtype(np.int32)})
+        table = graph.blocks(request, classes, np.dtype(list(fields.items()))).squeeze(classes)
+        return {name: table[name] for name in fields}
     divisor = None
     if call.reduction == "none":
         value = graph.blocks(Request("value"), classes, call.dtype)

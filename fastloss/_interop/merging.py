@@ -15,6 +15,7 @@ from .._inputs.options import axis_numbers
 from .._runtime import dispatch
 from .._runtime.call import JUST_VALUE, Request, Shape
 from .alignment import AlignedCall, Translator
+from .blocks import converted
 from .compute import by_position, fill
 from .roles import PER_SAMPLE, Roles
 
@@ -79,7 +80,7 @@ def over_merged_axes(
     _classes: None = None,
 ) -> Any:
     """As `compute`, for a loss whose first argument is Logits, and whose first option is `axis`."""
-    given = dict(zip(loss.arguments, arguments, strict=True))
+    given = {n: converted(x, np.asarray) for n, x in zip(loss.arguments, arguments, strict=True)}
     options = dict(zip(loss.keywords, values, strict=True))
     first, *others = names = [n for n in given if n not in PER_SAMPLE and given[n] is not None]
     for name in PER_SAMPLE:

@@ -6,7 +6,8 @@ from typing import Any
 from .._codegen.abi import SAMPLE_WEIGHT
 from .._inputs.errors import Cure
 from .._inputs.options import axis_number
-from .._runtime.call import GROUPS, Loss, Shape
+from .._inputs.top_k import TOP_K_SERVES
+from .._runtime.call import GROUPS, Loss, Request, Shape
 
 # The arguments that have one value a sample, and broadcast to the samples.
 PER_SAMPLE = SAMPLE_WEIGHT, GROUPS, "mask"
@@ -22,6 +23,17 @@ class Roles(Loss):
     def adapt(self, arguments: Sequence[Any], values: tuple[Any, ...]) -> tuple[Any, Any]:
         """New arguments and values, from those of a call that has the `adapted` one."""
         raise NotImplementedError
+
+    def from_top_k(
+        self,
+        arguments: Sequence[Any],
+        values: tuple[Any, ...],
+        out: Any,
+        request: Request,
+        centre: float | None,
+    ) -> Any:
+        """As `compute`, where the first argument is a TopK."""
+        raise TypeError(f"{self.positional[0]} is a TopK, {TOP_K_SERVES}")
 
     def offered(self, cure: Cure) -> Cure | None:
         """The cure as it serves this loss, if it does."""

@@ -23,6 +23,7 @@ class Request(NamedTuple):
     derivatives: tuple[Derivative, ...] = ()
     # False for a block of the user's arrays, whose shapes have been accepted.
     whole: bool = True
+    is_batch: bool = False  # One of several, whose labels must all be read in one way.
 
 
 JUST_VALUE = Request("value")

@@ -13,10 +13,12 @@ import numpy as np
 
 from .._inputs.arrays import Array, storage_of
 from .._inputs.containers import as_array, is_lazy
+from .._inputs.encoded import Encoded
 from .._inputs.frames import is_named
 from .._inputs.logits import Logits
 from .._inputs.outputs import as_output, deliver
 from .._inputs.tensors import is_tensor
+from .._inputs.top_k import TopK
 from . import gradients, results
 from .call import (
     JUST_VALUE,
@@ -54,11 +56,13 @@ def has_names(value: Any) -> bool:
 
 
 def read(name: str, value: Any) -> tuple[Any, Input]:
-    """An argument as a Dask array, or as a NumPy array that kernels can read."""
+    """An argument as a Dask or an encoded array, or as a NumPy array that kernels can read."""
     if logits := isinstance(value, Logits):
         value = value.values
     weak = type(value) in (float, int, bool)
-    if is_lazy(value):
+    if isinstance(value, Encoded):
+        array: Any = value
+    elif is_lazy(value):
         array = value
         if not storage_of(value.dtype):  # Objects that are not yet computed may be any numbers.
             sample = np.zeros(1, float if value.dtype == object else value.dtype)
@@ -89,7 +93,8 @@ def run(
 ) -> Any:
     """Compute a loss from its arguments and its keywords' values, each in the loss's own order.
 
-    `centre` is for moments. Returns NotImplemented if an argument is lazy or has names.
+    `centre` is for moments. Returns NotImplemented if an argument is lazy, encoded, named or a
+    TopK.
     """
     key: list[Any] = [values, loss, request]
     arrays: list[Any] = []
@@ -102,7 +107,7 @@ def run(
             key.append(value.temperature)
             value = value.values
             key += value.dtype, value.shape, value.strides
-        elif has_names(value):
+        elif type(value) is TopK or has_names(value):
             return NotImplemented
         else:
             key.append(isinstance(value, Logits) and value.temperature)
@@ -139,10 +144,10 @@ def run(
         return prepared(arrays) if centre is None else prepared(arrays, centre=centre)
 
     view = target = as_output(out)
-    overlaps = [n for n, a in enumerate(arrays) if a is not None and _overlap(a, view)]
+    overlaps = [n for n, a in enumerate(arrays) if a is not None and overlap(a, view)]
     variables = [loss.arguments.index(operand) for operand, _ in request.derivatives]
     variables = variables or [0] * loss.works_in_place
-    in_place = bool(overlaps) and overlaps == variables and _same(arrays[variables[0]], view)
+    in_place = bool(overlaps) and overlaps == variables and same(arrays[variables[0]], view)
     if overlaps and not in_place:
         target = np.empty(view.shape, view.dtype)
     key += target.dtype, target.shape, target.strides, in_place
@@ -272,14 +277,14 @@ def _is_constant(option: Any) -> bool:
     return option is None or isinstance(option, int | float | str | np.generic)
 
 
-def _overlap(a: Array, b: Array) -> bool:
+def overlap(a: Array, b: Array) -> bool:
     try:
         return np.shares_memory(a, b, max_work=1000)
     except np.exceptions.TooHardError:
         return True
 
 
-def _same(a: Array, b: Array) -> bool:
+def same(a: Array, b: Array) -> bool:
     return (a.ctypes.data, a.shape, a.strides, a.itemsize) == (
         b.ctypes.data,
         b.shape,

@@ -23,12 +23,12 @@ class Runs:
         np.not_equal(flat[1:], flat[:-1], out=first[1:])
         self.starts = np.flatnonzero(first)
         self._given = as_float64(flat[self.starts])
-        self._valid = is_number(self._given)
-        self.numbers = np.where(self._valid, self._given, 0).astype(np.intp)
+        self.valid = is_number(self._given)
+        self.numbers = np.where(self.valid, self._given, 0).astype(np.intp)
 
     @property
     def count(self) -> int:
-        return int(self.numbers.max(initial=-1, where=self._valid)) + 1
+        return int(self.numbers.max(initial=-1, where=self.valid)) + 1
 
     @property
     def lengths(self) -> Array:
@@ -40,10 +40,10 @@ class Runs:
 
     def check(self, counts: Callable[[], Any]) -> None:
         """`counts` tells of each sample whether it does. One that does not may hold anything."""
-        if self._valid.all():
+        if self.valid.all():
             return
         lengths = self.lengths
-        bad = np.repeat(~self._valid, lengths) & np.ravel(counts())
+        bad = np.repeat(~self.valid, lengths) & np.ravel(counts())
         if bad.any():
             place = int(bad.argmax())
             number = self._given[np.searchsorted(self.starts, place, "right") - 1]
@@ -66,6 +66,15 @@ def totals(groups: Array, cells: Sequence[Any]) -> list[Array]:
     parts = runs.sums(values), runs.sums(weights) if np.ndim(weights) else runs.lengths * weights
     count = runs.count
     return [np.bincount(runs.numbers, part, count)[:count].astype(float) for part in parts]
+
+
+def of_each_row(groups: Array, counted: Array) -> Array:
+    """The numbers in the rows' shape, with -1 for a row that has none."""
+    padded = (1,) * (counted.ndim - groups.ndim) + groups.shape
+    repeats = tuple(axis for axis, length in enumerate(padded) if length == 1)
+    (runs := Runs(groups)).check(lambda: counted.any(repeats))
+    numbers = np.repeat(np.where(runs.valid, runs.numbers, -1).astype(np.int32), runs.lengths)
+    return np.broadcast_to(numbers.reshape(padded), counted.shape)
 
 
 def of_each_sample(groups: Array, by_group: Array) -> Array:

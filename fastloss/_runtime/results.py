@@ -216,11 +216,13 @@ def columns(layout: Layout) -> Callable[[list[Any]], dict[str, Array]]:
     call, place = layout.call, layout.place(RESULT_SHAPE)
     for name, dtype in call.columns.items():
         layout = layout.adding(name, _empty(call.result_shape, dtype), call.sample_axes, False)
-    plan = Plan(layout)
+    plan, numbers = Plan(layout), layout.place(GROUPS)
 
     def run(arrays: list[Any]) -> dict[str, Array]:
         found = {name: _empty(arrays[place], dtype) for name, dtype in call.columns.items()}
         plan.run([*arrays, *found.values()])
+        if call.groups is not None:
+            found[GROUPS] = groups.of_each_row(arrays[numbers], found["counted"])
         return found
 
     return run

@@ -3,13 +3,15 @@
 import math
 from dataclasses import dataclass
 
-from .._codegen.formula import Formula, Named, Outcome, Reducer, Rows, Step
-from .._codegen.simd.lanes import Lanes, where
+from .._codegen.formula import Formula, Named, Outcome, Reducer, Rows, Step, Visit
+from .._codegen.simd.lanes import F64, Lanes, where
 from ..lang.distributions import labels
-from ..lang.distributions.forms import Form, FormName, make_form
+from ..lang.distributions.forms import Form, FormName, make_form, reads
 from ..lang.distributions.mass import Mass
 from ..losses.kl import KL
 from ..losses.surprise import Surprise
+
+MASK, TOP, TOP_K = "mask", "top", "top_k"
 
 
 class TopClass(Reducer):
@@ -46,24 +48,52 @@ class _Model:
         return found, good
 
 
+def _agreement(rows: Rows, q: Form, top: Lanes) -> dict[str, Lanes]:
+    """From how many of q's classes come before the class `top`. The row is still in the cache."""
+    own, place = (
+        rows.pick(q.name, top, rows.active & (top >= 0) & (top < rows.classes)),
+        top.to(rows.real),
+    )
+
+    def count(at: Step) -> None:
+        before = (at[q.name] > own) | at[q.name].equals(own) & (at.index < place)
+        at.add("rank", at[q.name].like(1), only=before)
+
+    rank = rows.sweep(Visit(reads(q), count))["rank"]
+    found = {"same_top": rank < 1, "in_top_k": rank < rows.parameter(TOP_K)}
+    return {name: holds.to(rows.real) for name, holds in found.items()}
+
+
 @dataclass(frozen=True)
 class _Report(Formula):
     labelled: bool
+    masked: bool
+
+    def fits_float32(self, classes: int) -> bool:
+        return classes <= labels.FLOAT32_CLASSES
 
     def counted(self, rows: Rows) -> Lanes:
-        return labels.kept(rows) if self.labelled else rows.active
+        counted = labels.kept(rows) if self.labelled else rows.active
+        return counted & ~rows.column(MASK).equals(0) if self.masked else counted
+
+    def outcome(self, rows: Rows, extras: Named, good: Lanes) -> Outcome:
+        good = good & rows.column(MASK).equals(1) if self.masked else good
+        return Outcome(extras.get("kl", extras["entropy_q"]), good, extras=extras)
 
 
 @dataclass(frozen=True)
 class Scores(_Report):
-    """A model without a reference."""
+    """A model without a reference, or with just the TOP class of one."""
 
     q: FormName
+    topped: bool
 
     def __call__(self, rows: Rows) -> Outcome:
-        model = _Model(make_form(rows, "q", self.q), self.labelled)
+        model = _Model(form := make_form(rows, "q", self.q), self.labelled)
         extras, good = model.result(rows.sweep(*model.reducers))
-        return Outcome(extras["entropy_q"], good, extras=extras)
+        if self.topped:
+            extras |= _agreement(rows, form, rows.column(TOP))
+        return self.outcome(rows, extras, good)
 
 
 @dataclass(frozen=True)
@@ -71,19 +101,14 @@ class Comparison(_Report):
     effort = 4
     kl: KL
 
-    def fits_float32(self, classes: int) -> bool:
-        return classes <= labels.FLOAT32_CLASSES
-
     def __call__(self, rows: Rows) -> Outcome:
         forms = self.kl.forms(rows)
         p, q = (_Model(form, self.labelled) for form in forms)
-        tops = [TopClass(form) for form in forms]
-        value, good, _, _, sums = self.kl.divergence(rows, *forms, *p.reducers, *q.reducers, *tops)
-        extras = {
-            "kl": value,
-            "same_top": sums[tops[0].key].equals(sums[tops[1].key]).to(rows.real),
-        }
+        top = TopClass(forms[0])
+        there, back = self.kl.both_ways(rows, *forms, *p.reducers, *q.reducers, top)
+        extras, good = {"kl": there.value, "reverse_kl": back.value}, there.good & back.good
         for model in p, q:
-            found, sound = model.result(sums)
+            found, sound = model.result(there.sums)
             extras, good = extras | found, good & sound
-        return Outcome(value, good, extras=extras)
+        extras |= _agreement(rows, forms[1], there.sums[top.key].to(F64))
+        return self.outcome(rows, extras, good)

@@ -1,179 +1,178 @@
-"""Boil per-row results down to a few figures, block by block, and show them."""
+"""What is kept of a model's rows, so that batches, blocks and processes can be added up."""
 
 import math
-from collections import defaultdict
-from collections.abc import Mapping
-from typing import Any, TypedDict
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 
 from .._codegen.float_mode import in_standard_mode
 from .._inputs.arrays import Array
-from .._inputs.options import integer
-from .._runtime import results
-from ..losses.cross_entropy import exponential
+from .._runtime.call import GROUPS
+from .._runtime.groups import Runs
+from .._runtime.moments import Sums
+from .._runtime.results import Moments
 
-Figures = TypedDict(
-    "Figures",
-    {
-        "rows": int,
-        "kl_mean": float,
-        "kl_stderr": float,
-        "kl_p50": float,
-        "kl_p90": float,
-        "kl_p99": float,
-        "kl_p99.9": float,
-        "kl_max": float,
-        "worst_rows": list[int] | list[list[int]],
-        "top_agreement": float,
-        "entropy_p": float,
-        "entropy_q": float,
-        "cross_entropy_p": float,
-        "cross_entropy_q": float,
-        "perplexity_p": float,
-        "perplexity_q": float,
-        "perplexity_ratio": float,
-        "true_probability_change": float,
-        "true_probability_change_rms": float,
-    },
-    total=False,  # Those from cross_entropy_p on need labels.
-)
-_PERCENTILES = {"kl_p50": 50, "kl_p90": 90, "kl_p99": 99, "kl_p99.9": 99.9, "kl_max": 100}
-_PIECE = 2**16
-_LABELS = {
-    "rows": "Rows",
-    "entropy": "Entropy",
-    "cross_entropy": "Cross-entropy",
-    "perplexity": "Perplexity",
-    "kl_mean": "Mean KL",
-    "kl_stderr": "  its standard error",
-    "kl_p50": "Median KL",
-    "kl_p90": "KL, 90th percentile",
-    "kl_p99": "KL, 99th percentile",
-    "kl_p99.9": "KL, 99.9th percentile",
-    "kl_max": "Largest KL",
-    "worst_rows": "Worst rows",
-    "top_agreement": "Same top class",
-    "entropy_p": "Entropy, reference",
-    "entropy_q": "Entropy, model",
-    "cross_entropy_p": "Cross-entropy, reference",
-    "cross_entropy_q": "Cross-entropy, model",
-    "perplexity_p": "Perplexity, reference",
-    "perplexity_q": "Perplexity, model",
-    "perplexity_ratio": "Perplexity, model / reference",
-    "true_probability_change": "True class's probability, mean change",
-    "true_probability_change_rms": "  its root mean square",
-}
+_PIECE = 2**13  # Rows whose numbers stay in the cache.
+_SHORT = 2**12  # Values below which an array's own header would count.
+_RANKED = "kl", "change"  # Exact percentiles need each row's value.
+
+
+def _with_derived(rows: dict[str, Array]) -> dict[str, Array]:
+    if "loss_p" not in rows:
+        return rows
+    p, q = (rows[name].astype(float) for name in ("loss_p", "loss_q"))
+    change = np.exp(-q) - np.exp(-p)
+    return rows | {"loss_gap": q - p, "change": change, "change²": change * change}
+
+
+class _Values:
+    """A bag of numbers. Its arrays are never changed, so bags may share them."""
+
+    def __init__(self) -> None:
+        self.parts: list[Array] = []
+
+    def add(self, part: Array) -> None:
+        if self.parts and len(self.parts[-1]) + len(part) < _SHORT:
+            part = np.concatenate([self.parts.pop(), part])
+        self.parts.append(part)
+
+    def sorted(self) -> Array:
+        values = np.concatenate(self.parts)
+        values.sort()
+        self.parts = [values]
+        return values
+
+
+class _GroupSums:
+    """Parts are joined only once they have doubled, so a batch costs no more than its own rows."""
+
+    def __init__(self) -> None:
+        self.parts: list[tuple[Array, Array]] = []
+        self.count = self._waiting = 0  # The first is one more than the largest number.
+
+    def add(self, numbers: Array, sums: Array) -> None:
+        self.parts.append((numbers, sums))
+        self._waiting += len(numbers) + 8
+        if self._waiting > 2 * len(self.parts[0][0]) + 256:
+            self.joined()
+
+    def joined(self) -> tuple[Array, Array]:
+        """The numbers in order, and their sums, with a row for each column and the counts last."""
+        numbers, places = np.unique_inverse(np.concatenate([part[0] for part in self.parts]))
+        columns = np.concatenate([part[1] for part in self.parts], 1)
+        self.parts = [
+            (numbers, np.array([np.bincount(places, column) for column in columns], float))
+        ]
+        self._waiting = len(numbers)
+        return self.parts[0]
 
 
 class Summary:
-    """Takes the columns of a Report in blocks, whose rows follow each other in C order."""
+    """It keeps two floats a row at most, and the places of the `worst` rows."""
 
-    def __init__(self, shape: tuple[int, ...], room: Array, worst: int = 5) -> None:
-        """`room` receives each row's KL, which exact percentiles need."""
-        if (worst := integer("worst", worst)) < 0:
-            raise ValueError(f"worst must not be negative, but is {worst}")
-        self._shape, self._room, self._most = shape or (1,), room, worst
-        self._sums: defaultdict[str, float] = defaultdict(float)
-        self._worst: list[tuple[float, int]] = []
-        self._seen = self.rows = 0
-
-    @in_standard_mode
-    @np.errstate(all="ignore")
-    def add(self, columns: Mapping[str, Any]) -> None:
-        counted = np.ravel(columns["counted"])
-        kept = slice(None) if counted.all() else counted
-        rows = {name: np.ravel(column)[kept] for name, column in columns.items()}
-        count = len(rows.pop("counted"))
-        if "loss_p" in rows:
-            p, q = (np.exp(-rows[name], dtype=float) for name in ("loss_p", "loss_q"))
-            rows |= {"change": q - p, "change²": (q - p) ** 2}
-        for name, column in rows.items():
-            self._sums[name] += float(column.sum(dtype=float))
-        if "kl" in rows:
-            self._room[self.rows : self.rows + count] = rows["kl"]
-            self._note_worst(rows["kl"], counted)
-        self._seen, self.rows = self._seen + len(counted), self.rows + count
-
-    def _note_worst(self, kl: Array, counted: Array) -> None:
-        if most := min(self._most, len(kl)):
-            high = np.flatnonzero(kl >= np.partition(kl, -most)[-most])
-            high = high[np.argsort(-kl[high], kind="stable")[:most]]
-            places = np.flatnonzero(counted)[high] + self._seen
-            found = zip((-kl[high]).tolist(), places.tolist(), strict=True)
-            self._worst = sorted([*self._worst, *found])[: self._most]
-
-    def _means(self) -> dict[str, float]:
-        means = results.mean(np.array(list(self._sums.values())), float(self.rows))
-        return dict(zip(self._sums, means.tolist(), strict=True))
+    def __init__(self, worst: int) -> None:
+        self.most_worst, self.given = worst, frozenset[str]()
+        self.sums: dict[str, Sums] = {}
+        self.values: dict[str, _Values] = {}
+        self.groups: _GroupSums | None = None
+        self.worst: list[tuple[float, tuple[int, ...]]] = []  # Minus the KL, and the index.
+        self.rows = self.invalid = 0
 
     @in_standard_mode
     @np.errstate(all="ignore")
-    def scores(self) -> dict[str, Any]:
-        """The figures of the model alone."""
-        mean = self._means()
-        found = {"rows": self.rows, "entropy": mean["entropy_q"]}
-        if (loss := mean.get("loss_q")) is not None:
-            found |= {"cross_entropy": loss, "perplexity": float(exponential(loss))}
-        return found
+    def add(self, columns: Mapping[str, Any], origin: Sequence[int]) -> Self:
+        """Take a block of a Report. Its `origin` may begin with more indices, such as a batch."""
+        self._agree(frozenset(columns))
+        shape = np.shape(columns["counted"]) or (1,)
+        flat = {name: np.ravel(column) for name, column in columns.items()}
+        counted, numbers = flat.pop("counted"), flat.pop(GROUPS, None)
+        self.invalid += int(np.isnan(flat["entropy_q"]).sum())
+        if numbers is not None:
+            self.groups = self.groups or _GroupSums()
+            self.groups.count = max(self.groups.count, int(numbers.max(initial=-1)) + 1)
+        for start in range(0, len(counted) or 1, _PIECE):
+            piece = slice(start, start + _PIECE)
+            kept = piece if counted[piece].all() else np.flatnonzero(counted[piece]) + start
+            rows = _with_derived({name: column[kept] for name, column in flat.items()})
+            self._add_rows(rows, None if numbers is None else numbers[kept])
+        if "kl" in flat and self.most_worst:
+            self._note_worst(np.where(counted, flat["kl"], -1), shape, origin)
+        return self
+
+    def _agree(self, given: frozenset[str]) -> None:
+        if self.given and given and (differing := self.given ^ given):
+            what = (
+                "groups" if GROUPS in differing else "labels" if "loss_q" in differing else "a TopK"
+            )
+            raise ValueError(f"some batches have {what} and some do not, so they cannot be added")
+        self.given |= given
+
+    def _add_rows(self, rows: dict[str, Array], numbers: Array | None) -> None:
+        table = np.array(list(rows.values()), float)
+        count, totals = table.shape[1], table.sum(1)
+        if self.groups and numbers is not None:
+            runs = Runs(numbers)
+            self.groups.add(runs.numbers, np.array([*map(runs.sums, table), runs.lengths], float))
+        for name in rows.keys() & _RANKED:
+            self.values.setdefault(name, _Values()).add(rows[name].astype(rows["kl"].dtype))
+        centres = totals / max(1, count)
+        table -= centres[:, None]
+        spreads = totals, np.einsum("ij,ij->i", table, table), table.sum(1), centres
+        for name, (total, squares, products, centre) in zip(
+            rows, np.transpose(spreads).tolist(), strict=True
+        ):
+            found = Sums.of(Moments(total, count, count, squares, products, count, centre))
+            self.sums[name] = self.sums.get(name, Sums()).plus(found)
+        self.rows += count
+
+    def _note_worst(self, kl: Array, shape: tuple[int, ...], origin: Sequence[int]) -> None:
+        """Rows that do not count have a KL of -1."""
+        most = self.most_worst
+        bar = np.partition(kl, -most)[-most] if most < len(kl) else 0
+        above = np.flatnonzero(kl > max(bar, 0))
+        high = np.concatenate([above, np.flatnonzero(kl == max(bar, 0))[: most - len(above)]])
+        indices = np.zeros((len(high), len(origin)), int)
+        indices[:, -len(shape) :] = np.transpose(np.unravel_index(high, shape))
+        indices += origin
+        found = zip((-kl[high]).tolist(), map(tuple, indices.tolist()), strict=True)
+        self.worst = sorted([*self.worst, *found])[:most]
 
     @in_standard_mode
-    @np.errstate(all="ignore")
-    def comparison(self) -> Any:
-        mean, kl = self._means(), self._room[: self.rows]
-        worst = np.array([place for _, place in self._worst], int)
-        indices = np.transpose(np.unravel_index(worst, self._shape))
-        found = {
-            "rows": self.rows,
-            "kl_mean": mean["kl"],
-            "kl_stderr": _standard_error(kl, mean["kl"]),
-            **_percentiles(kl),
-            "worst_rows": (indices if len(self._shape) > 1 else worst).tolist(),
-            "top_agreement": mean["same_top"],
-            "entropy_p": mean["entropy_p"],
-            "entropy_q": mean["entropy_q"],
-        }
-        if "loss_p" not in mean:
-            return found
-        return found | {
-            "cross_entropy_p": mean["loss_p"],
-            "cross_entropy_q": mean["loss_q"],
-            "perplexity_p": float(exponential(mean["loss_p"])),
-            "perplexity_q": float(exponential(mean["loss_q"])),
-            "perplexity_ratio": float(exponential(mean["loss_q"] - mean["loss_p"])),
-            "true_probability_change": mean["change"],
-            "true_probability_change_rms": math.sqrt(mean["change²"]),
-        }
+    def merge(self, other: Summary, batches: int = 0) -> Self:
+        """Add another in place, with so many `batches` added to the first index of its rows."""
+        self._agree(other.given)
+        for name, sums in other.sums.items():
+            self.sums[name] = self.sums.get(name, Sums()).plus(sums)
+        for name, values in other.values.items():
+            for part in list(values.parts):
+                self.values.setdefault(name, _Values()).add(part)
+        if other.groups:
+            self.groups = self.groups or _GroupSums()
+            self.groups.count = max(self.groups.count, other.groups.count)
+            for numbers, table in list(other.groups.parts):
+                self.groups.add(numbers, table)
+        moved = ((kl, (index[0] + batches, *index[1:])) for kl, index in other.worst)
+        self.worst = sorted([*self.worst, *moved])[: self.most_worst]
+        self.rows, self.invalid = self.rows + other.rows, self.invalid + other.invalid
+        return self
 
+    def copy(self) -> Summary:
+        return Summary(self.most_worst).merge(self)
 
-def _standard_error(values: Array, mean: float) -> float:
-    count = len(values)
-    if count < 2 or not math.isfinite(mean):
-        return math.nan
-    pieces = (values[start : start + _PIECE].astype(float) for start in range(0, count, _PIECE))
-    squares = sum(float(np.square(piece - mean).sum()) for piece in pieces)
-    return math.sqrt(squares / (count * (count - 1)))
+    def by_group(self) -> tuple[Array, Array, dict[str, Array]]:
+        """The groups that have rows, how many each has, and its sum of each column."""
+        if not self.groups:
+            raise ValueError("there are no groups: pass groups= with the rows")
+        numbers, (*sums, counts) = self.groups.joined()
+        return numbers, counts, dict(zip(self.sums, sums, strict=True))
 
-
-def _percentiles(values: Array) -> dict[str, float]:
-    """NumPy's interpolation, which there turns an infinite KL into NaN. Reorders `values`."""
-    if not len(values):
-        return dict.fromkeys(_PERCENTILES, math.nan)
-    found, settled = {}, 0
-    for key, percent in _PERCENTILES.items():
-        place = (len(values) - 1) * percent / 100
-        rank = math.floor(place)
-        values[settled:].partition(rank - settled)
-        low, high = float(values[rank]), float(values[math.ceil(place) :].min())
-        found[key], settled = low if low == high else low + (high - low) * (place - rank), rank
-    return found
-
-
-def table(figures: Mapping[str, Any]) -> str:
-    def show(value: Any) -> str:
-        if isinstance(value, list):
-            return ", ".join(map(str, value))
-        return f"{value:,}" if isinstance(value, int) else f"{value:.6g}"
-
-    width = max(len(_LABELS[key]) for key in figures)
-    return "\n".join(f"{_LABELS[key]:<{width}}  {show(value)}" for key, value in figures.items())
+    def stderrs(self) -> dict[str, float]:
+        """Of each column's mean, clustered by group if there are groups."""
+        if not self.groups or not self.rows:
+            return {name: sums.stderr for name, sums in self.sums.items()}
+        _, counts, totals = self.by_group()
+        scale = len(counts) / (len(counts) - 1) if len(counts) > 1 else math.nan
+        with np.errstate(all="ignore"):
+            gaps = {name: totals[name] - counts * sums.mean for name, sums in self.sums.items()}
+            return {name: math.sqrt(scale * (x * x).sum()) / self.rows for name, x in gaps.items()}

@@ -19,7 +19,7 @@ from .graph import Expr, Graph, TraceError, Value, lift, node, rewrite
 
 IMMODERATE, ONE_TEMPERATURE = "a number too far from 1 for float32", "one temperature"
 # Logits of up to 1e29 are taken in float32 (`is_sound`), and must fit it over a temperature too.
-_MODERATE_TEMPERATURE = 1e6
+MODERATE_TEMPERATURE = 1e6
 _RESERVED = {"argnums", "loss", "keepdims", "normalize", GROUPS}
 _built_in: dict[str, Declaration] = {}
 
@@ -150,7 +150,7 @@ class Declaration(Roles):
                 facts.append(IMMODERATE)
             elif found.keys() == {name}:
                 leeway[name] = domain.leeway
-        moderate = 1 / _MODERATE_TEMPERATURE, _MODERATE_TEMPERATURE
+        moderate = 1 / MODERATE_TEMPERATURE, MODERATE_TEMPERATURE
         for name, temperature in temperatures.items():
             if temperature != 1:
                 parameters[temperature_of(name)] = temperature

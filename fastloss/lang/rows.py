@@ -18,7 +18,7 @@ from .graph import Graph, Level
 from .sweeps import Completed, GraphRows, Slack
 
 # 1%, and enough more that a row such as [0.33, 0.33, 0.33] passes however it rounds.
-_SUM_TOLERANCE = 0.010001
+SUM_TOLERANCE = 0.010001
 RAW = "a side is not normalised"
 
 
@@ -61,7 +61,7 @@ class Rowwise(Declaration):
         }
         forms = {name: _form(name, side, normalize, settings) for name, side in sides.items()}
         parameters = dict.fromkeys(settings.parameters, math.nan) | {
-            tolerance_of(name): _SUM_TOLERANCE if form == "probabilities" else math.inf
+            tolerance_of(name): SUM_TOLERANCE if form == "probabilities" else math.inf
             for name, form in forms.items()
         }
         if labelled:

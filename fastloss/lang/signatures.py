@@ -12,8 +12,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._inputs.logits import Logits
 from .._inputs.options import Axes, Axis, Errors, Reduction
+from .._inputs.top_k import TopK
 
-type Data = ArrayLike | Logits | Sequence[Any] | Mapping[Any, Any]
+type Data = ArrayLike | Logits | TopK | Sequence[Any] | Mapping[Any, Any]
 type Floats = NDArray[np.floating[Any]]
 type Reduced = Literal["sum", "mean"]
 

@@ -27,6 +27,7 @@ from .class_weights import WeighsClasses
 from .clipping import CLIP, refuse_clipped_logits
 from .cross_entropy_terms import CrossEntropy, LabelCrossEntropy, Labelled
 from .focal import GAMMA, SQUARED, focal
+from .listed import TakesTopK
 from .shaping import Shaping
 from .surprise import CLASS_WEIGHT
 
@@ -44,7 +45,8 @@ class _Options(Options, total=False):
     clip: float | None
 
 
-class _CrossEntropy(WeighsClasses):
+class _CrossEntropy(WeighsClasses, TakesTopK):
+    unlisted = CLASS_WEIGHT, "label_smoothing", "clip", "gamma"
     keyword_arrays = SAMPLE_WEIGHT, CLASS_WEIGHT
     labels, class_weights, adapted = "p", CLASS_WEIGHT, 3
 

@@ -16,7 +16,7 @@ from ..lang.distributions.mass import Mass
 from ..lang.distributions.pair import Pair
 from ..lang.distributions.rounding import allowed_error, error_of_masses
 from ..lang.domains import Domain
-from ..lang.rows import Rowwise
+from .listed import TakesTopK
 
 _BY_Q = Derivative("q")
 
@@ -95,7 +95,7 @@ class _Weight(Domain):
     moderate = 1e-6, 1  # The scaled sums, times less than this, would be subnormal.
 
 
-class _JS(Rowwise):
+class _JS(TakesTopK):
     def handmade(self, forms: Forms, facts: frozenset[str]) -> Formula:
         return JS(forms["p"], forms["q"], ONE_TEMPERATURE in facts)
 

@@ -1,6 +1,7 @@
 """KL divergence: which terms serve a pair of forms, the precise trace, and the gradient."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .. import lang
@@ -11,8 +12,8 @@ from ..lang import Distribution, Expr
 from ..lang.declaration import ONE_TEMPERATURE
 from ..lang.distributions.forms import MEASURE, Form, FormName, Forms, Raw, make_form, reads
 from ..lang.distributions.mass import Mass, Reach
-from ..lang.rows import Rowwise
 from .kl_terms import Divergence, LogitTerms, RatioTerms
+from .listed import TakesTopK
 
 
 def _precise(
@@ -26,18 +27,19 @@ def _precise(
     reach = Reach(p_form, q_form)
     sums = rows.sweep(*(() if shared else masses), Visit({}, reach.visit), *reducers)
     p, q = (mass.result(sums) for mass in masses)
+    a, b = p_form.name, q_form.name
     raw = [isinstance(form, Raw) for form in (p_form, q_form)]
     floor = float(limits(rows.real).tiny) * 4
 
     def add_term(at: Step) -> None:
         u = p.probability(at)
         if all(raw):
-            term = u * log_quotient(u, at["q"])
+            term = u * log_quotient(u, at[b])
         elif any(raw):
-            term = u * (p.log_probability(at["p"]) - q.log_probability(at["q"]))
+            term = u * (p.log_probability(at[a]) - q.log_probability(at[b]))
         else:
             v = q.probability(at)
-            beyond = where((v < floor) & (u > 0), math.log(floor) - q.log_probability(at["q"]), 0)
+            beyond = where((v < floor) & (u > 0), math.log(floor) - q.log_probability(at[b]), 0)
             term = log_ratio(maximum(u, floor), maximum(v, floor)).remainder
             term = where(u > floor, fma(u, beyond, term), term)
         at.add("KL", term, at[MEASURE] if measured else None, u > 0 if any(raw) else None)
@@ -61,21 +63,31 @@ class KL(Formula):
     def forms(self, rows: Rows) -> tuple[Form, Form]:
         return make_form(rows, "p", self.p), make_form(rows, "q", self.q)
 
-    def divergence(self, rows: Rows, p: Form, q: Form, *reducers: Reducer) -> Divergence:
-        """KL(p‖q), with further `reducers` in the same trip to memory."""
+    def divergence(self, rows: Rows, p: Form, q: Form) -> Divergence:
         if rows.precise or (self.p == "raw") != (self.q == "raw"):
-            found = _precise(rows, p, q, self.measured, *reducers)
+            found = _precise(rows, p, q, self.measured)
             if rows.precise:
                 return found
             return found._replace(good=found.good & (abs(found.value) < math.inf))
+        terms = self._terms(p, q, ())
+        return terms.result(rows.sweep(terms))
+
+    def both_ways(
+        self, rows: Rows, p: Form, q: Form, *reducers: Reducer
+    ) -> tuple[Divergence, Divergence]:
+        """KL(p‖q) and KL(q‖p), in one trip to memory with `reducers` that hold both masses."""
+        if rows.precise:
+            return _precise(rows, p, q, False, *reducers), _precise(rows, q, p, False)
         masses = [part for part in reducers if isinstance(part, Mass)]
-        terms = (
-            LogitTerms(p, q, masses)
-            if self.one_temperature
-            else RatioTerms(p, q, self.measured, not masses)
-        )
-        # Last, so that its restatement of a shared total is the one that is kept.
-        return terms.result(rows.sweep(*reducers, terms))
+        there, back = self._terms(p, q, masses), self._terms(q, p, masses[::-1])
+        # Last, so that their restatement of a shared total is the one that is kept.
+        sums = rows.sweep(*reducers, there, back)
+        return there.result(sums), back.result(sums)
+
+    def _terms(self, p: Form, q: Form, masses: Sequence[Mass]) -> LogitTerms | RatioTerms:
+        if self.one_temperature:
+            return LogitTerms(p, q, masses)
+        return RatioTerms(p, q, self.measured, not masses)
 
     def __call__(self, rows: Rows) -> Outcome:
         value, good, p, q, _ = self.divergence(rows, *self.forms(rows))
@@ -87,7 +99,7 @@ class KL(Formula):
         return Outcome(value, good, grads={Derivative("q"): grad}, reads=reads(p.form, q.form))
 
 
-class _KL(Rowwise):
+class _KL(TakesTopK):
     def handmade(self, forms: Forms, facts: frozenset[str]) -> KL:
         return KL(forms["p"], forms["q"], ONE_TEMPERATURE in facts)
 

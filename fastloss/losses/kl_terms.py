@@ -66,7 +66,6 @@ class _Terms(Reducer):
     """U, V, M and G, and the `slack`: how much of G was cancelled when they were restated."""
 
     scale = 1.0  # Of the sums, over the forms' own masses.
-    totals = "U", "V"  # Their keys.
     exact_gap = True  # Whether x is right to its own last digit, or only to that of u and v.
     # In roundings: of one element's g, and what u and v per_mass, which nothing magnifies.
     remainder_error: float
@@ -74,11 +73,20 @@ class _Terms(Reducer):
 
     def __init__(self, p: Form, q: Form, centre: _Centre | None) -> None:
         self.p, self.q, self.reach, self.centre = p, q, Reach(p, q), centre
+        self.totals = self.key("U"), self.key("V")
         self.reads, self.peaked = reads(p, q), p.needs_peak or q.needs_peak
         if self.peaked and not centre:
             self.peaks = {p.name: p.floor, q.name: q.floor}
             # In float64 restating has errors that count, and along an even grad they add up.
-            self.carries = ("slack",) if p.rows.real == F32 else ("slack", "restated")
+            self.carries = (
+                (self.key("slack"),)
+                if p.rows.real == F32
+                else (self.key("slack"), self.key("restated"))
+            )
+
+    def key(self, name: str) -> str:
+        """Both directions may share a sweep."""
+        return f"{name} from {self.p.name}"
 
     def about(self, centre: _Centre) -> Self:
         """The same terms with a V/U near 1."""
@@ -93,15 +101,24 @@ class _Terms(Reducer):
         alpha, beta = (f.shrinkage(old[f.name], new[f.name]) for f in (self.p, self.q))
         delta = self.step(old, new, alpha, beta)
         u, v = sums[self.totals[0]] * alpha, sums[self.totals[1]] * beta
-        m, g = where(alpha > 0, sums["M"] * alpha, 0), where(beta > 0, sums["G"] * beta, 0)
+        m, g = (
+            where(alpha > 0, sums[self.key("M")] * alpha, 0),
+            where(beta > 0, sums[self.key("G")] * beta, 0),
+        )
         moved = m + where(u > 0, u * delta, 0)
         # Beyond a step of 1, V - U - M has no small remainder to lose, and e^delta may overflow.
         near, remainder = abs(delta) < 1, exp_and_remainder(delta)[1]
         new_g = where(near, g + m * (delta + remainder) + u * remainder, v - u - moved)
-        slack = sums["slack"] * beta + maximum(where(near, g, v + u) - new_g, 0)
-        found = {self.totals[0]: u, self.totals[1]: v, "M": moved, "G": new_g, "slack": slack}
-        if "restated" in self.carries:  # The mass, times how often it was restated.
-            found["restated"] = fma(sums["restated"], alpha, u)
+        slack = sums[self.key("slack")] * beta + maximum(where(near, g, v + u) - new_g, 0)
+        found = {
+            self.totals[0]: u,
+            self.totals[1]: v,
+            self.key("M"): moved,
+            self.key("G"): new_g,
+            self.key("slack"): slack,
+        }
+        if self.key("restated") in self.carries:  # The mass, times how often it was restated.
+            found[self.key("restated")] = fma(sums[self.key("restated")], alpha, u)
         return found
 
     def step(self, old: Named, new: Named, alpha: Lanes, beta: Lanes) -> Lanes:
@@ -120,10 +137,10 @@ class _Terms(Reducer):
         p = self.distribution(self.p, sums[self.totals[0]], sums)
         q = self.distribution(self.q, sums[self.totals[1]], sums)
         good, impossible = p.good & q.good, self.reach.impossible(sums)
-        if "nan" in sums:
-            good &= ~is_nan(sums["nan"])
+        if self.key("nan") in sums:
+            good &= ~is_nan(sums[self.key("nan")])
         if isinstance(self.p, Raw):
-            value = 0 - sums["M"] * (1 / self.scale)
+            value = 0 - sums[self.key("M")] * (1 / self.scale)
             sure = abs(value) < math.inf
         else:
             value, sure = self._normalised(sums, p, q, good & ~impossible)
@@ -154,7 +171,7 @@ class _Terms(Reducer):
 
     def estimate(self, sums: Named) -> _Estimate:
         per_mass = 1 / sums[self.totals[0]]
-        g, m = sums["G"] * per_mass, sums["M"] * per_mass
+        g, m = sums[self.key("G")] * per_mass, sums[self.key("M")] * per_mass
         t = g + m
         quotient = t + 1 if self.centre else sums[self.totals[1]] * per_mass
         near = abs(quotient - 1.25) < 0.75  # From 1/2 to 2, where 1 + t keeps the digits of t.
@@ -166,13 +183,15 @@ class _Terms(Reducer):
         # With t² ≤ 2g·(1 + 2t/3), the near case comes to a multiple of g. In the other case,
         # 2·log(1 + V/U) ≤ 2·max(log(V/U), 0) + 1.4, and U's and V's own sums add 1/2 to that 1.4.
         added, log = error_of_sum(self.p.rows, bool(self.cancelling)), abs(ratio.log)
-        merges = sums["restated"] * per_mass if "restated" in self.carries else 0
+        merges = (
+            sums[self.key("restated")] * per_mass if self.key("restated") in self.carries else 0
+        )
         of_g = fma(added, 3, self.remainder_error) + merges * 6
         close = g * fma(added, maximum(t * 3, -t), of_g)
         apart = fma(added * 2, maximum(ratio.log, 0) + maximum(1.9 - m, 0.9), self.mismatch())
         error = where(near, close, apart * quotient)
         if self.peaks:
-            error = fma(sums["slack"] * per_mass, of_g + self.mismatch(), error)
+            error = fma(sums[self.key("slack")] * per_mass, of_g + self.mismatch(), error)
         # Within its series, which reaches at least to log(4/3) > 0.28, the logarithm's remainder
         # has a small relative error. Beyond, it has the logarithm's own, of 4 roundings.
         left = fma(
@@ -203,9 +222,9 @@ class LogitTerms(_Terms):
         self._alone = not masses
         if masses:
             self.totals = masses[0].total_key, masses[1].total_key
-        self.cancelling = (*self.totals, "M", "G")
+        self.cancelling = (*self.totals, self.key("M"), self.key("G"))
         if centre:
-            high, low = exact_difference(centre.peaks["q"], centre.peaks["p"])
+            high, low = exact_difference(centre.peaks[self.q.name], centre.peaks[self.p.name])
             high, lower = exact_difference(high, self.p.times_temperature(-centre.log))
             self._shift = high, low + lower
 
@@ -213,7 +232,12 @@ class LogitTerms(_Terms):
         return type(self)(self.p, self.q, centre=centre)
 
     def visit(self, at: Step) -> None:
-        z, w, z_peak, w_peak = at["p"], at["q"], self.peak(self.p, at), self.peak(self.q, at)
+        z, w, z_peak, w_peak = (
+            at[self.p.name],
+            at[self.q.name],
+            self.peak(self.p, at),
+            self.peak(self.q, at),
+        )
         shift = self._shift if self.centre else exact_difference(w_peak, z_peak)
         # Where u is nothing beside v, raise it to e^-cap·v, so that v = u·e^x holds there too.
         # That adds cap·e^-cap·V/U to the result: under a rounding while V/U is below 2e4.
@@ -223,23 +247,28 @@ class LogitTerms(_Terms):
         if self._alone:
             below = self.p.times_temperature(self.centre.log + cap if self.centre else cap)
             u = exp(*self.p.exponent(maximum((w - w_peak) - below, z - z_peak)))
-            at.add("U", u)
+            at.add(self.key("U"), u)
         else:
             v, least = self.q.mass(w, w_peak), float(limits(z.kind).tiny) * math.exp(cap)
             u = maximum(where(v > least, v * math.exp(-cap), 0), self.p.mass(z, z_peak))
-        at.add("M", u, x)
-        at.add("G", u, remainder)
+        at.add(self.key("M"), u, x)
+        at.add(self.key("G"), u, remainder)
         if self.centre:
             return
         if self._alone:
             # A masked w under a present z hides from V, but then the result is inf whatever V is.
-            at.add("V", u, growth)
+            at.add(self.key("V"), u, growth)
             # A NaN in z reaches U, but the cap hides one in w. Any other w adds 0 here.
-            at.add("nan", maximum(0, w - w_peak))
+            at.add(self.key("nan"), maximum(0, w - w_peak))
         self.reach.visit(at)
 
     def step(self, old: Named, new: Named, alpha: Lanes, beta: Lanes) -> Lanes:
-        return logit_gap(self.p, old["p"], old["q"], exact_difference(new["q"], new["p"]))
+        return logit_gap(
+            self.p,
+            old[self.p.name],
+            old[self.q.name],
+            exact_difference(new[self.q.name], new[self.p.name]),
+        )
 
     def mismatch(self) -> Number:
         return 0 if self._alone else error_of_plain_mass(self.p.rows, self.p.tempered) * 2
@@ -267,7 +296,7 @@ class RatioTerms(_Terms):
         # Beyond the series, where g is above u / 15, rounding u and v moves it by up to this.
         self.mass_error = 8 if self._wide else 0
         if p.tracks_peak or q.tracks_peak:  # Two rows of probabilities are centred as they come.
-            self.cancelling = ("U", "V", "M", "G")
+            self.cancelling = (*self.totals, self.key("M"), self.key("G"))
         self._measured = measured
         self.reads = {**self.reads, MEASURE: 0} if measured else self.reads
         # One side is scaled up, since the other might turn subnormal if it were scaled down.
@@ -292,12 +321,12 @@ class RatioTerms(_Terms):
         u, v = (mass.to(self.p.rows.real) for mass in (u, v))
         x, g = log_ratio(u, v, gap)
         if shortfall is not None:
-            shortfall = where(self.p.present(at["p"]), shortfall, 0)
+            shortfall = where(self.p.present(at[self.p.name]), shortfall, 0)
             x, g = x + shortfall, fma(-u, shortfall, g)
         weight = at[MEASURE] if self._measured else None
-        at.add("U", u, weight)
-        at.add("M", u if weight is None else u * weight, x)
-        at.add("G", g, weight)
+        at.add(self.key("U"), u, weight)
+        at.add(self.key("M"), u if weight is None else u * weight, x)
+        at.add(self.key("G"), g, weight)
         if not self.centre:
-            at.add("V", v, weight)
+            at.add(self.key("V"), v, weight)
             self.reach.visit(at)

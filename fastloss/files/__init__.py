@@ -1,0 +1,1 @@
+"""Files of predictions, labels and references. Nothing in them is run."""
