@@ -32,7 +32,8 @@ class Case:
     # C, F, mixed (only the second operand is in F order), NCHW, sliced (rows are left out),
     # columns (one is left out) or shared (one reference for all rows)
     layout: str = "C"
-    # easy, confident, near, masked, finfo (masked by the least finite number), sparse or subnormal
+    # easy, trained, confident, near, masked, finfo (masked by the least finite number), sparse or
+    # subnormal
     data: str = "easy"
     # mean, sum, axis0, axis1, weights, row_weights, float64_weights, smoothing, temperature,
     # ignore, focal, pos_weight, log_link, gradient, accumulate or summary
@@ -51,6 +52,11 @@ class Case:
     @property
     def size(self) -> int:
         return self.rows * self.classes
+
+    @property
+    def k(self) -> int:
+        """How many classes `top_k` keeps."""
+        return min(20, max(1, self.classes // 3))
 
     @property
     def axis(self) -> int:
@@ -175,13 +181,14 @@ def ours(case: Case, inputs: Inputs) -> Callable[[], Any]:
         for form, array in zip(case.forms, inputs.arrays, strict=True)
     ]
     candidates = {
-        "axis": (case.axis, case.axis != -1 and case.function in (*MEASURES, *OF_LOGITS)),
+        "axis": (case.axis, case.axis != -1 and case.function in (*MEASURES, *OF_LOGITS, "top_k")),
         "reduction": (case.reduction, case.reduction != "none"),
         "label_smoothing": (SMOOTHING, "smoothing" in case.options),
         "ignore_index": (IGNORED, "ignore" in case.options),
         "gamma": (GAMMA, "focal" in case.options),
         "pos_weight": (POS_WEIGHT, "pos_weight" in case.options),
         "log_link": (True, "log_link" in case.options),
+        "k": (case.k, case.function == "top_k"),
         "l2": (STRENGTH, case.function in ("penalty", "structural_risk")),
     }
     options = {name: value for name, (value, used) in candidates.items() if used}

@@ -56,6 +56,7 @@ FUNCTIONS += [
     Case("binary_cross_entropy", ("bits", Z), options=("mean", "focal")),
     Case("binary_cross_entropy", ("bits", Z), options=("mean", "pos_weight")),
     Case("tweedie_deviance", ("amounts", VALUES), options=("mean", "log_link")),
+    Case("top_k", (Z,)),
 ]
 CORE = FUNCTIONS[:7]
 ENTROPY, LOSS, KL, COMPARE = FUNCTIONS[0], FUNCTIONS[2], FUNCTIONS[6], FUNCTIONS[10]
@@ -138,6 +139,11 @@ SUITES = {
     "pipeline": pipeline(LARGE),
     "awkward": awkward(LARGE),
     "family": [sized(case, LARGE) for case in FUNCTIONS[len(CORE) :]],
+    "judging": [
+        sized(case, LARGE, classes, dtype=dtype, data="trained")
+        for case in (COMPARE, FUNCTIONS[-1])
+        for classes, dtype in ((32000, "float32"), (50257, "float32"), (150_000, "bfloat16"))
+    ],
     "short": [sized(case, LARGE, 10) for case in FUNCTIONS[len(CORE) :] if _is_short(case)],
     "user": [
         *(

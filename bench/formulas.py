@@ -108,9 +108,24 @@ class Formulas:
     def compare(self, a: Any, b: Any, labels: Any) -> Any:
         (p, log_p), (q, log_q) = self.both(0, a), self.both(1, b)
         entropies = -self.expect(p, log_p), -self.expect(q, log_q)
-        same = a.argmax(self.axis) == b.argmax(self.axis)
+        own = self.take(b, a.argmax(self.axis))
+        rank = (b > (own[..., None] if self.axis == -1 else own[:, None])).sum(self.axis)
+        reverse = self.expect(q, log_q - log_p)
         losses = -self.take(log_p, labels), -self.take(log_q, labels)
-        return self.expect(p, log_p - log_q), *entropies, same, *losses
+        return self.expect(p, log_p - log_q), *entropies, rank == 0, *losses, reverse, rank < 5
+
+    def largest(self, z: Any) -> tuple[Any, Any]:
+        """Along the last axis, with their indices."""
+        indices = self.xp.argpartition(z, -self.case.k)[..., -self.case.k :]
+        values = self.xp.take_along_axis(z, indices, -1)
+        order = self.xp.argsort(-values)
+        return self.xp.take_along_axis(values, order, -1), self.xp.take_along_axis(
+            indices, order, -1
+        )
+
+    def top_k(self, z: Any) -> Any:
+        values, indices = self.largest(z)
+        return values - self.logsumexp(z)[..., None], indices
 
     def continuous_kl(self, p: Any, q: Any, x: Any) -> Any:
         terms = p * self.xp.log(p / q)

@@ -44,6 +44,7 @@ class Figures:
     machine: str
     races: dict[str, list[Race]]
     cliffs: dict[Case, list[Cliff]]
+    judging: list[tuple[str, float, float]]
     changing: dict[str, float]
     avx2: dict[Case, dict[str, float]]
     memory: dict[Case, dict[str, int]]
@@ -130,6 +131,11 @@ def _speeds(figures: Figures) -> list[str]:
     def on_target(race: Race) -> bool:
         return race.on_target
 
+    judging = "The target is a gain of 3, or a time within 1.25 of the limit."
+
+    def thrice(race: Race) -> bool:
+        return race.speedup >= 3 or race.over_limit <= 1.25
+
     def at_least(gain: float) -> Callable[[Race], bool]:
         return lambda race: race.speedup >= gain
 
@@ -139,6 +145,7 @@ def _speeds(figures: Figures) -> list[str]:
             "Short and huge rows, layouts, half types", large, races["pipeline"], "ms", on_target
         ),
         _speed("The other functions", large, races["family"], "ms", on_target),
+        _speed("Judging a model", judging, races["judging"], "ms", thrice),
         _speed("Some of those, on rows of 10", large, races["short"], "ms", on_target),
         _speed("Users' own losses", large, races["user"], "ms", on_target),
         _speed("Hard data", "The target is a gain of 1.5.", races["hard"], "ms", at_least(1.5)),
@@ -172,6 +179,7 @@ def _ratios(figures: Figures) -> str:
         ("Hard data over easy data, at worst", max(hard), 1.5),
         *((f"{name}, over a repeated call", x, 2) for name, x in figures.changing.items()),
         ("`compare` over `kl_divergence`, on 50,257 logits a row", figures.compare_over_kl, 1.4),
+        *figures.judging,
         ("The time of ten times the rows, over ten", figures.growth / 10, 1.25),
         *(
             (

@@ -120,6 +120,9 @@ def torch(case: Case, inputs: Inputs, compiled: bool = False) -> Timed:
         def logsumexp(self, z: Any) -> Any:
             return z.logsumexp(self.axis)
 
+        def largest(self, z: Any) -> Any:
+            return z.topk(case.k)
+
         def cross_entropy(self, p: Any, q: Any) -> Any:
             if case.forms != ("labels", "logits") or "focal" in case.options:
                 return super().cross_entropy(p, q)
@@ -171,6 +174,9 @@ def jax(case: Case, inputs: Inputs) -> Timed:
         def log_softmax(self, z: Any) -> Any:
             return jax.nn.log_softmax(z, self.axis)
 
+        def largest(self, z: Any) -> Any:
+            return jax.lax.top_k(z, case.k)
+
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_enable_x64", True)
     function = WithJax(case, jax.numpy).function()
@@ -200,6 +206,8 @@ def leaves(result: Any) -> list[np.ndarray]:
     """Any contender's result, as a list of NumPy arrays."""
     if isinstance(result, fl.Report):
         result = tuple(column for name, column in result.columns().items() if name != "counted")
+    if isinstance(result, fl.TopK):
+        result = result.log_probabilities, result.indices
     parts = result if isinstance(result, tuple) else (result,)
     return [
         np.asarray(p.float() if str(getattr(p, "dtype", "")) == "torch.bfloat16" else p)
@@ -210,7 +218,8 @@ def leaves(result: Any) -> list[np.ndarray]:
 def agrees(case: Case, result: Any, expected: Any) -> bool:
     """Whether a peer computed the same thing. This is loose: their accuracy is measured apart."""
     tolerance = 0.03 if "16" in case.dtype or case.classes > 10**6 else 2e-3
-    for theirs, mine in zip(leaves(result), leaves(expected), strict=True):
+    pairs = list(zip(leaves(result), leaves(expected), strict=True))
+    for theirs, mine in pairs[:1] if case.function == "top_k" else pairs:  # Ties may go either way.
         theirs, mine = (x.flat[:: max(1, x.size // 10**4)].astype(float) for x in (theirs, mine))
         scale = np.abs(mine[np.isfinite(mine)]).max(initial=0)
         floor = 0 if "gradient" in case.options else 0.05

@@ -17,6 +17,7 @@ from .catalogue import CORE, KL, LARGE, LOSS, SUITES, sized
 from .changing import changing_over_repeated
 from .cliffs import cliffs
 from .errors import worst_errors
+from .judging import costs
 from .machine import describe
 from .memory import resident_memory
 from .peers import PEERS, serves
@@ -83,6 +84,7 @@ def measure() -> page.Figures:
         growth=_ratio(_call(replace(loss, rows=10 * loss.rows)), _call(loss)),
         compare_over_kl=_ratio(_call(comparison), _call(kl)),
         cliffs={case: cliffs(case) for case in SUITES["hard"] + SUITES["awkward"]},
+        judging=costs(),
         changing=changing_over_repeated(),
         avx2=_with_avx2(),
         memory={

@@ -41,7 +41,7 @@ def _options(rng: random.Random, case: Case) -> tuple[str, ...]:
 
 def _classes(rng: random.Random, case: Case, values: int) -> int:
     """Few columns and few rows are as likely as the shapes between."""
-    if case.function not in (*MEASURES, *POINTWISE, *OF_LOGITS):
+    if case.function not in (*MEASURES, *POINTWISE, *OF_LOGITS, "top_k"):
         return min(values, 1001)
     short = _log_uniform(rng, 2, 100)
     return max(2, min(values, rng.choice([short, _log_uniform(rng, 100, 2e5), values // short])))

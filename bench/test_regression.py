@@ -48,8 +48,9 @@ def test_every_public_function_is_covered():
         "Accumulator",
         "Logits",
         "Report",
+        "TopK",
         "grad_and_hessian",
         "lang",
     }
-    settings = {"get_num_threads", "set_num_threads"}
-    assert {case.function for case in CASES} == set(fl.__all__) - through_options - settings
+    untimed = {"get_num_threads", "set_num_threads", "load"}
+    assert {case.function for case in CASES} == set(fl.__all__) - through_options - untimed
