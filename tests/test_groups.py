@@ -90,6 +90,13 @@ def test_the_bits_do_not_depend_on_the_threads(set_threads, rng):
     assert len(found) == 1
 
 
+def test_long_runs(rng):
+    x, groups = rng.standard_normal(9000), np.arange(9000) // 700 % 5 - 1
+    found = fl.l1_loss(x, 0, groups=groups, sample_weight=groups >= 0, **MEAN)
+    assert_allclose(found, [abs(x[groups == number]).mean() for number in range(4)])
+    assert_allclose(fl.l1_loss(x, 0, groups=np.int8(groups + 1), **MEAN)[1:], found)
+
+
 def test_gaps_and_samples_that_do_not_count():
     t = [1.0, 2, np.nan, 4]
     assert_array_equal(

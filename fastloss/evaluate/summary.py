@@ -9,11 +9,11 @@ import numpy as np
 from .._codegen.float_mode import in_standard_mode
 from .._inputs.arrays import Array
 from .._runtime.call import GROUPS
-from .._runtime.groups import Runs
+from .._runtime.groups import summed
 from .._runtime.moments import Sums
 from .._runtime.results import Moments
 
-_PIECE = 2**13  # Rows whose numbers stay in the cache.
+_PIECE = 2**15  # Rows whose numbers stay in the cache.
 _SHORT = 2**12  # Values below which an array's own header would count.
 _RANKED = "kl", "change"  # Exact percentiles need each row's value.
 
@@ -24,6 +24,12 @@ def _with_derived(rows: dict[str, Array]) -> dict[str, Array]:
     p, q = (rows[name].astype(float) for name in ("loss_p", "loss_q"))
     change = np.exp(-q) - np.exp(-p)
     return rows | {"loss_gap": q - p, "change": change, "change²": change * change}
+
+
+def _distinct(numbers: Array, columns: Sequence[Array | None]) -> tuple[Array, Array]:
+    """The group numbers in order, and each column's sums by them."""
+    ordered, places = np.unique_inverse(numbers)
+    return ordered, np.array(summed(places, columns))
 
 
 class _Values:
@@ -59,12 +65,10 @@ class _GroupSums:
 
     def joined(self) -> tuple[Array, Array]:
         """The numbers in order, and their sums, with a row for each column and the counts last."""
-        numbers, places = np.unique_inverse(np.concatenate([part[0] for part in self.parts]))
+        numbers = np.concatenate([part[0] for part in self.parts])
         columns = np.concatenate([part[1] for part in self.parts], 1)
-        self.parts = [
-            (numbers, np.array([np.bincount(places, column) for column in columns], float))
-        ]
-        self._waiting = len(numbers)
+        self.parts = [_distinct(numbers, [*columns])]
+        self._waiting = len(self.parts[0][0])
         return self.parts[0]
 
 
@@ -112,8 +116,7 @@ class Summary:
         table = np.array(list(rows.values()), float)
         count, totals = table.shape[1], table.sum(1)
         if self.groups and numbers is not None:
-            runs = Runs(numbers)
-            self.groups.add(runs.numbers, np.array([*map(runs.sums, table), runs.lengths], float))
+            self.groups.add(*_distinct(numbers, [*table, None]))
         for name in rows.keys() & _RANKED:
             self.values.setdefault(name, _Values()).add(rows[name].astype(rows["kl"].dtype))
         centres = totals / max(1, count)

@@ -1,6 +1,7 @@
 """A model's rows, coarsened to the classes that a `TopK` lists and one bucket for the others."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from .._inputs.arrays import Array, as_float64, is_float, storage_of
 from .._inputs.errors import InvalidValueError
 from .._inputs.logits import Logits
 from .._inputs.options import axis_number, choice
+from .._inputs.top_k import TopK
 from .._interop.argument import Argument
 from .._interop.roles import Roles
 from .._runtime import dispatch
@@ -48,30 +50,35 @@ def by_rows(name: str, given: Any, axis: Any) -> tuple[Any, int]:
     return array if axis == array.ndim - 1 else np.moveaxis(array, axis, -1), axis
 
 
+def moved_back(error: InvalidValueError, axis: int) -> InvalidValueError:
+    """An error about what `by_rows` gave, in the caller's order of axes."""
+    *row, last = error.index
+    return error.at([*row[:axis], last, *row[axis:]])
+
+
 @dataclass(frozen=True)
 class Coarsener:
     """Its methods take NumPy arrays with the same rows, and the classes last."""
 
-    loss: Roles  # For the cures of an error,
-    name: str  # which calls the model this.
+    loss: Roles  # For the cures of an error.
     form: FormName
     temperature: float
     single: bool
     raises: bool
-    keeps_tail: bool = True
+    keeps_tail: bool
 
     @classmethod
     def of(
-        cls, loss: Roles, name: str, given: Any, array: Any, dtype: Any, normalize: Any, errors: Any
+        cls, loss: Roles, top: TopK, q: Any, stored: Any, result: Any, options: Mapping[str, Any]
     ) -> Coarsener:
-        """`dtype` is that of the results."""
-        plain = choice("normalize", normalize, None, True) is None and is_float(array.dtype)
-        raises = choice("errors", errors, "raise", "nan") == "raise"
-        if not isinstance(given, Logits):
-            return cls(loss, name, "probabilities" if plain else "weights", 1, False, raises)
-        moderate = 1 / MODERATE_TEMPERATURE <= given.temperature <= MODERATE_TEMPERATURE
-        single = dtype == np.float32 and is_float(array.dtype) and moderate
-        return cls(loss, name, "logits", given.temperature, single, raises)
+        """`stored` is the dtype of the model q, and `result` that of the results."""
+        plain = choice("normalize", options["normalize"], None, True) is None and is_float(stored)
+        rules = choice("errors", options["errors"], "raise", "nan") == "raise", top.tail == "bucket"
+        if not isinstance(q, Logits):
+            return cls(loss, "probabilities" if plain else "weights", 1, False, *rules)
+        moderate = 1 / MODERATE_TEMPERATURE <= q.temperature <= MODERATE_TEMPERATURE
+        single = result == np.float32 and is_float(stored) and moderate
+        return cls(loss, "logits", q.temperature, single, *rules)
 
     @property
     def _tolerance(self) -> float:
@@ -82,28 +89,30 @@ class Coarsener:
         return Logits(coarse) if self.form == "logits" else coarse
 
     def records(
-        self, model: Array, indices: Array, given: Array | None = None, wanted: Array | None = None
+        self, model: Array, indices: Array, given: Array, wanted: Array | None = None
     ) -> Array:
         """`given` holds the reference's log-probabilities, and `wanted` a boolean a row."""
-        listed = indices.shape[-1]
+        listed, counts = indices.shape[-1], None if wanted is None else wanted[..., 0]
         records = np.empty((*model.shape[:-1], record_length(listed)))
-        tables = [_as_table(indices), records]
-        parameters = [1 / self.temperature, self._tolerance]
-        if given is not None:
-            tables.append(np.ascontiguousarray(as_float64(given)))
-            parameters += [*_limits(given.dtype), self.keeps_tail]
-        routine = Coarsen(self.single, self.form == "logits", given is not None)
-        counts = None if wanted is None else wanted[..., 0]
-        scan(routine, model, tables, listed, parameters, wanted=counts)
-        if not self.raises:
-            return records
-        bad_model = np.isnan(records[..., listed])
-        bad = bad_model | (given is not None and np.isnan(records[..., padded(listed) + listed]))
-        if (bad := bad if counts is None else bad & counts).any():
-            row = tuple(np.argwhere(bad)[0].tolist())
-            if given is None or bad_model[row]:
-                raise self._fault(model, row)
-            raise _fault_of_reference(indices, given, row, model.shape[-1])
+        tables = _as_table(indices), records, np.ascontiguousarray(as_float64(given))
+        parameters = 1 / self.temperature, self._tolerance, *_limits(given.dtype), self.keeps_tail
+        scan(
+            Coarsen(self.single, self.form == "logits"),
+            model,
+            tables,
+            listed,
+            parameters,
+            None,
+            counts,
+        )
+        if self.raises:
+            bad_model = np.isnan(records[..., listed])
+            bad = bad_model | np.isnan(records[..., padded(listed) + listed])
+            if (bad := bad if counts is None else bad & counts).any():
+                row = tuple(np.argwhere(bad)[0].tolist())
+                if bad_model[row]:
+                    raise self._fault(model, row)
+                raise _fault_of_reference(indices, given, row, model.shape[-1])
         return records
 
     def gradient(
@@ -124,7 +133,7 @@ class Coarsener:
         return out
 
     def _fault(self, model: Array, row: tuple[int, ...]) -> InvalidValueError:
-        name, every = self.name, tuple(range(model.ndim))
+        name, every = "q", tuple(range(model.ndim))
         faults = RowFaults(
             self.loss, {name: Binding(name, every)}, {name: self.form}, model.shape, every[-1]
         )

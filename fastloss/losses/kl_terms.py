@@ -238,11 +238,10 @@ class LogitTerms(_Terms):
             self.peak(self.p, at),
             self.peak(self.q, at),
         )
-        shift = self._shift if self.centre else exact_difference(w_peak, z_peak)
         # Where u is nothing beside v, raise it to e^-cap·v, so that v = u·e^x holds there too.
         # That adds cap·e^-cap·V/U to the result: under a rounding while V/U is below 2e4.
         cap = 30 if z.kind == F32 else 60
-        x = minimum(logit_gap(self.p, z, w, shift), cap)
+        x = minimum(self._gap(at), cap)
         growth, remainder = exp_and_remainder(x)
         if self._alone:
             below = self.p.times_temperature(self.centre.log + cap if self.centre else cap)
@@ -261,6 +260,13 @@ class LogitTerms(_Terms):
             # A NaN in z reaches U, but the cap hides one in w. Any other w adds 0 here.
             at.add(self.key("nan"), maximum(0, w - w_peak))
         self.reach.visit(at)
+
+    def _gap(self, at: Step) -> Lanes:
+        if self.centre:
+            return logit_gap(self.p, at[self.p.name], at[self.q.name], self._shift)
+        a, b = sorted((self.p.name, self.q.name))  # Both directions then share the arithmetic.
+        gap = logit_gap(self.p, at[a], at[b], exact_difference(at.peak(b), at.peak(a)))
+        return gap if a == self.p.name else -gap
 
     def step(self, old: Named, new: Named, alpha: Lanes, beta: Lanes) -> Lanes:
         return logit_gap(

@@ -1,7 +1,6 @@
 """Losses whose truth may be a `TopK`: they are taken of both sides' coarse rows."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -23,7 +22,7 @@ from .._runtime.call import Request, Shape
 from ..lang import shapes
 from ..lang.faults import own_index
 from ..lang.rows import Rowwise
-from .coarse import INDICES, LOG_PROBABILITIES, Coarsener, by_rows, without_names
+from .coarse import INDICES, LOG_PROBABILITIES, Coarsener, by_rows, moved_back, without_names
 
 
 def arrays_of(top: TopK, rows: Shape) -> tuple[Any, Any]:
@@ -68,9 +67,7 @@ class TakesTopK(Rowwise):
         rows = model.shape[:-1]
         indices, logarithms = arrays_of(top, rows)
         listed, dtype = indices.shape[-1], result_dtype(model.dtype, logarithms.dtype)
-        choices = options["normalize"], options["errors"]
-        coarsener = Coarsener.of(self, "q", given["q"], model, dtype, *choices)
-        coarsener = replace(coarsener, keeps_tail=top.tail == "bucket")
+        coarsener = Coarsener.of(self, top, given["q"], model.dtype, dtype, options)
         own = [np.broadcast_to(array, (*rows, listed)) for array in (indices, logarithms)]
         wanted = _wanted(given[SAMPLE_WEIGHT], rows)
         try:
@@ -78,9 +75,9 @@ class TakesTopK(Rowwise):
                 coarsener.records, record_length(listed), float, model, *own, *wanted
             )
         except InvalidValueError as error:
-            *row, last = error.index
             if error.argument == "q":
-                raise error.at([*row[:axis], last, *row[axis:]]) from None
+                raise moved_back(error, axis) from None
+            *row, last = error.index
             axes = shapes.trailing(tuple(range(len(rows))), indices.ndim - 1)
             raise error.at([*own_index(indices[..., 0], axes, row), last]) from None  # type: ignore[arg-type]
 
@@ -92,8 +89,8 @@ class TakesTopK(Rowwise):
         except InvalidValueError as error:
             if error.argument != "q":
                 raise
-            index = [*error.index[:-1][:axis], None, *error.index[axis:-1]]
-            raise InvalidValueError("q", index, "has no mass on the classes that p lists") from None
+            empty = InvalidValueError("q", error.index, "has no mass on the classes that p lists")
+            raise moved_back(empty, axis) from None
         if request.kind == "moments":
             return found
         value = found[0] if request.derivatives else found

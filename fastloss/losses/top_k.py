@@ -1,35 +1,60 @@
 """The likeliest classes of each row."""
 
-import math
-from functools import partial
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from .._codegen.float_mode import in_standard_mode
+from .._codegen.scans.rankings import MOST_COUNTED
 from .._codegen.scans.selection import Selection
+from .._inputs import cures
 from .._inputs.arrays import Array, fits_float32, result_dtype
-from .._inputs.errors import InvalidValueError
+from .._inputs.errors import InputError, InvalidValueError
 from .._inputs.logits import Logits
-from .._inputs.options import Axis, Errors, integer
+from .._inputs.options import Axis, Errors, choice, integer
 from .._inputs.top_k import TopK
 from .._interop.blocks import map_rows
 from .._runtime.scans import scan
 from ..lang.signatures import Data
-from .coarse import Coarsener, by_rows
+from .coarse import by_rows, moved_back
+from .cross_entropy import cross_entropy
 from .entropy import entropy
-from .softmax import log_softmax
 
 
-def _likeliest(coarsener: Coarsener, k: int, array: Array) -> Array:
-    """Each row's indices, and then their log-probabilities, in float64."""
-    of_logits = coarsener.form == "logits"
-    indices = np.empty((*array.shape[:-1], k), np.int64)
-    scan(Selection(fits_float32(array.dtype), -math.inf if of_logits else 0), array, [indices], k)
-    coarse = coarsener.records(array, indices)[..., : k + 1]
-    with np.errstate(all="ignore"):
-        logits = coarse if of_logits else np.log(coarse)
-    logarithms = log_softmax(logits, errors="nan")[..., :k]
-    return np.concatenate([indices, logarithms], -1)
+@dataclass(frozen=True)
+class _Finder:
+    k: int
+    temperature: float | None  # Of logits.
+    normalize: bool | None
+    raises: bool
+
+    def arrays(self, array: Array) -> tuple[Array, Array]:
+        """The selection gives each class relative to the first, and cross-entropy gives that."""
+        k, temperature, shape = self.k, self.temperature, (*array.shape[:-1], self.k)
+        given: Any = array if temperature is None else Logits(array, temperature)
+        if array.shape[-1] == 1:
+            self._check(given)
+        indices, gaps = np.empty(shape, np.int64), np.empty(shape)
+        routine = Selection(fits_float32(array.dtype), temperature is not None, k > MOST_COUNTED)
+        scan(routine, array, [indices, gaps], k, [1 / (temperature or 1)])
+        normalize = True if array.shape[-1] == 1 else self.normalize
+        loss = cross_entropy(indices[..., 0], given, normalize=normalize, errors="nan")
+        if self.raises and np.isnan(loss).any():
+            self._check(given)
+        with np.errstate(all="ignore"):
+            return indices, np.subtract(gaps, loss[..., None], out=np.empty(shape, loss.dtype))
+
+    def packed(self, array: Array) -> Array:
+        return np.concatenate(self.arrays(array), -1, dtype=float)
+
+    def _check(self, given: Any) -> None:
+        """Entropy has the same rules, and calls its argument p too."""
+        try:
+            entropy(given, normalize=self.normalize, errors="raise" if self.raises else "nan")
+        except InputError as error:
+            error.keep(lambda cure: None if cure in (cures.AS_THEY_ARE, cures.SKIP_ROW) else cure)
+            raise
 
 
 @in_standard_mode
@@ -49,14 +74,16 @@ def top_k(
     array, axis = by_rows("p", p, axis)
     if not 1 <= (k := integer("k", k)) <= (classes := array.shape[-1]):
         raise ValueError(f"k must be from 1 to {classes}, the number of classes, not {k}")
-    if classes == 1 and normalize is None:  # It words the refusal of a single class.
-        entropy(Logits(array) if isinstance(p, Logits) else array, errors="nan")
-    dtype = result_dtype(array.dtype)
-    coarsener = Coarsener.of(entropy, "p", p, array, dtype, normalize, errors)  # type: ignore[arg-type]
+    finder = _Finder(
+        k,
+        p.temperature if isinstance(p, Logits) else None,
+        choice("normalize", normalize, None, True),
+        choice("errors", errors, "raise", "nan") == "raise",
+    )
     try:
-        found = map_rows(partial(_likeliest, coarsener, k), 2 * k, float, array)
+        if type(array) is np.ndarray:
+            return TopK(*finder.arrays(array))
+        found = map_rows(finder.packed, 2 * k, float, array)
     except InvalidValueError as error:
-        *row, last = error.index
-        raise error.at([*row[:axis], last, *row[axis:]]) from None
-    with np.errstate(over="ignore"):
-        return TopK(found[..., :k].astype(np.int64), found[..., k:].astype(dtype))
+        raise moved_back(error, axis) from None
+    return TopK(found[..., :k].astype(np.int64), found[..., k:].astype(result_dtype(array.dtype)))

@@ -88,18 +88,14 @@ class _Coarsening(Routine):
 
 @dataclass(frozen=True)
 class Coarsen(_Coarsening):
-    """Table 1 receives the records. With `reference`, table 2 has its listed log-probabilities.
+    """Table 1 receives the records. Table 2 has the reference's listed log-probabilities.
 
     Logits stay logits, and masses stay masses. An invalid side gets a tail of NaN.
     """
 
-    reference: bool
-
     def __call__(self, row: Row) -> None:
         listed, q, p = Listing(row), _Coarse(row, 1), _Coarse(row, 1, 1)
         share = Variable.of(self._model(row, listed, q, self.real, checks=True))
-        if not self.reference:
-            return
         leftover, sound = self._reference(row, listed, p)
         if self.single and self.logits:
             p.tail.store(_log(leftover))

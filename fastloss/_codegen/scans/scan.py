@@ -128,9 +128,11 @@ class Piece:
         how = stride, step, self._whole - skipped, lanes, self._tail, constant(padding, F64), zero
         Address.at(mover).call(*places, *how)
 
+    def vector(self, step: Lanes) -> Address:
+        return self._row.buffer.unless(step < self._in_place, self._memory) + step * self._bytes
+
     def load(self, step: Lanes) -> Lanes:
-        start = self._row.buffer.unless(step < self._in_place, self._memory)
-        return (start + step * self._bytes).load(self._real, self.width)
+        return self.vector(step).load(self._real, self.width)
 
     def store(self, step: Lanes, values: Lanes) -> None:
         (self._row.buffer + step * self._bytes).store(values)
