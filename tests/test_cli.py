@@ -86,6 +86,7 @@ def test_any_figure_can_be_limited(files, run):
         "kl_p75": np.percentile(kl, 75),
         "top_agreement": expected_summary(z, w, y)["top_agreement"],
     }
+    assert run(f"{COMPARE} --limit kl_p100.0>={kl.max() * 0.999}")[::2] == (0, "")
     for key, value in known.items():
         low, high = value * 0.999, value * 1.001
         assert run(f"{COMPARE} --limit {key}>={low} --limit {key}<={high}")[::2] == (0, "")
@@ -111,7 +112,8 @@ def test_masks_and_groups(packed, files, figures, monkeypatch):
         "--groups all.npz:groups --bytes 300"
     )
     assert_summary(found, expected)
-    assert found["by_group"]["rows"] == np.bincount(groups[:, 1:].ravel(), counts.ravel()).tolist()
+    listed = [found["by_group"][key] for key in ("group", "rows")]
+    assert listed == [part.tolist() for part in np.unique_counts(groups[:, 1:][counts])]
     bits = expected["cross_entropy_q"] * counts.sum() / np.log(2)
     assert found["bits_per_byte"] == pytest.approx(bits / 300)
 
@@ -188,6 +190,7 @@ def bad_files(files, monkeypatch):
     np.save("text", ["a"])
     np.save("half", np.zeros(3, ml_dtypes.bfloat16))
     np.save("number", 1.0)
+    np.save("flags", files["y"] > 0)
     np.save("column", np.zeros((9, 1)))
     np.save("steps", np.zeros((9, 1, 5)))
     save_file({"z": np.zeros((2, 2), ml_dtypes.float8_e4m3fn)}, "eight.safetensors")
@@ -221,6 +224,7 @@ def bad_files(files, monkeypatch):
         ("z.npy --mask padded.npy", "'padded.npy'[0, 1, 20] is -100, but a mask"),
         ("z.npy --groups padded.npy", "'padded.npy'[0, 1, 20] is -100, but a group"),
         ("z.npy --groups short.npy", "needs groups of (3, 40)"),
+        ("z.npy --labels flags.npy", "'flags.npy' holds booleans: pass it as --mask"),
         ("z.npy --bytes 9", "--bytes needs --labels"),
         ("z.npy --limit kl_p99<=1", "give no kl_p99, only rows, entropy"),
         ("z.npy --limit entropy<1", "write it as"),
@@ -292,7 +296,12 @@ def test_probabilities_are_not_read_as_logits(files, run):
     np.save("p", p)
     np.save("few", np.eye(2))
     np.save("positive", abs(files["z"]))
-    for arguments in "p.npy", "z.npy --reference p.npy", "p.npy --labels y.npy --json":
+    for arguments in (
+        "p.npy",
+        "z.npy --reference p.npy",
+        "p.npy --labels y.npy --json",
+        "p.npy --classes 9",
+    ):
         status, output, errors = run(arguments + " --logits")
         assert (status, output) == (2, "")
         assert "'p.npy' holds probabilities" in errors

@@ -162,6 +162,8 @@ def test_invalid_rows_are_counted_apart(rng):
     w[3, 2], labels[7] = np.nan, 6
     report = fl.compare(L(z), L(w), labels, ignore_index=-100, errors="nan")
     assert np.flatnonzero(np.isnan(report.kl)).tolist() == [3, 7]
+    total = fl.Accumulator(fl.compare, ignore_index=-100, errors="nan").update(L(z), L(w), labels)
+    assert np.isnan([total.mean, total.stderr]).all()
     labels[[3, 7]] = -100
     assert_summary(report.summary(), expected_summary(z, w, labels) | {"invalid_rows": 2})
 

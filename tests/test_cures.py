@@ -267,6 +267,11 @@ CASES = [
         {"mask": [log(4 / 3) / 2, 0], "nan": [log(4 / 3) / 2, nan]},
         mask=[True, False],
     ),
+    case(
+        fl.compare,
+        {"p": np.eye(3), "q": Q, "labels": BITS > 0},
+        {"as mask": RIGHT * BITS, "convert: for classes 0 and 1": RIGHT},
+    ),
     case(fl.penalty, {"theta": [nan]}, {}),
     case(JS, {"p": A, "q": B[:20]}, {"histogram": binned(A, B[:20])}),
     case(

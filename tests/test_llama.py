@@ -117,7 +117,12 @@ def test_refusals(run):
     with open("other.kld", "r+b") as file:
         file.seek(-2 * (CLASSES + 5), os.SEEK_END)
         file.write(np.float32(np.nan).tobytes())
-    assert refused(run("other.kld"), "'other.kld'[2, 9, ", "is nan")
+    assert refused(run("other.kld"), "'other.kld' is damaged: its row [2, 9]")
+    for zeroed in 2 * CLASSES, 6 * (CLASSES + 5):  # As an interrupted copy leaves it.
+        with open("model.bin", "r+b") as file:
+            file.seek(-zeroed, os.SEEK_END)
+            file.write(bytes(zeroed))
+        assert refused(run("model.bin"), f"is damaged: its row [2, {9 if zeroed < 6000 else 7}]")
     for size in os.path.getsize("base.kld") - 1, 100, 12:
         os.truncate("base.kld", size)
         assert refused(run("base.kld"), "'base.kld' is truncated", "lacks")

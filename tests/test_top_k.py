@@ -4,6 +4,7 @@ import dask.array as da
 import ml_dtypes
 import mpmath as mp
 import numpy as np
+import pandas as pd
 import pytest
 from numpy import inf, log, nan
 from numpy.testing import assert_allclose, assert_array_equal
@@ -16,7 +17,7 @@ from fastloss import TopK
 from . import oracle, rows
 
 MEASURES = "cross_entropy", "kl_divergence", "js_divergence"
-HALF = log([0.5, 0.25])
+HALF, FRAME = log([0.5, 0.25]), pd.DataFrame({"a": [1], "b": [3]})
 
 
 def likeliest(z, k):
@@ -77,6 +78,7 @@ def test_top_k_of_probabilities_and_bad_rows():
     top = fl.top_k([[0.25, 0, 0.75], [nan, 0, 1]], 3, errors="nan")
     assert top.indices[0].tolist() == [2, 0, -1]
     assert_allclose(top.log_probabilities, [[log(0.75), log(0.25), -inf], [nan] * 3])
+    assert fl.kl_divergence(fl.top_k(FRAME, 1), FRAME) < 1e-15
     assert fl.top_k(L(np.empty((0, 4))), 2).indices.shape == (0, 2)
     for given, k, message in (
         ([[0.5, 0.5], [2.0, 1]], 1, r"p\[1, :\] sums to 3"),
@@ -120,6 +122,7 @@ def test_a_leftover_that_is_only_rounding_is_no_mass(rng):
     top = fl.top_k(L(z), 10)
     for logarithms in top.log_probabilities, top.log_probabilities.astype(float):
         assert fl.kl_divergence(TopK(top.indices, logarithms), L(z)).max() < 1e-12
+    assert fl.kl_divergence(TopK([0, 1, 2], log([0.1, 0.3, 0.6]).round(3)), [1, 3, 6]) < 1e-6
     assert fl.kl_divergence(TopK([0], log([0.999])), L([0, -inf])) == inf
 
 
@@ -210,6 +213,7 @@ def test_compare_leaves_out_what_it_cannot_know(lazy, rng):
         ([0, 1], [0.5, 0.25], r"p.log_probabilities\[1, 0\] is 0.5"),
         ([0, 1], [-1, nan], r"p.log_probabilities\[1, 1\] is nan"),
         ([0, 1], log([0.6, 0.41]), r"p.log_probabilities\[1, :\] has a mass of 1.01"),
+        ([0, 1], [-95, -97], "which is next to none; of logits, take"),
     ],
 )
 def test_an_invalid_row(indices, logarithms, message):
@@ -239,6 +243,8 @@ def test_refusals():
         (lambda: fl.cross_entropy(top, q, label_smoothing=0.1), "label_smoothing needs each"),
         (lambda: fl.cross_entropy(top, q, class_weight=[1, 1, 1]), "class_weight needs each"),
         (lambda: fl.value_and_grad(fl.kl_divergence, top, q, argnums=0), "gradient by q"),
+        (lambda: fl.kl_divergence(TopK([[0, 1], [0]], [HALF, [0]]), q), "Pad short rows"),
+        (lambda: fl.compare(fl.top_k(FRAME, 1)[:], FRAME[["b", "a"]]), "give q the same"),
         (lambda: TopK([0], [0], "keep"), "tail must be"),
     ):
         with pytest.raises((ValueError, TypeError), match=message):

@@ -7,7 +7,7 @@ from typing import Any
 from .cache import c_function
 from .simd.control import Variable, block, loop, when
 from .simd.lanes import I64, Kind, Lanes, constant, maximum, minimum, size_of, where
-from .simd.memory import CACHE_LINE, Address
+from .simd.memory import Address
 from .simd.storage import Storage
 from .transfer import prefetch, transpose_quads
 
@@ -54,7 +54,7 @@ def _trace(storage: Storage, real: Kind, width: int, writes: bool, *arguments: L
             source.store(storage.encode(place.load(real, count)))
         else:
             if count > 1 and not repeats:
-                prefetch([source + x for x in range(0, count * storage.size, CACHE_LINE)], ahead)
+                prefetch([source], ahead, count * storage.size)
             stored = source.load(storage.kind, 1 if repeats else count)
             place.store(storage.decode(stored, real).spread(count))
 

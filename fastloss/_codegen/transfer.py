@@ -109,10 +109,12 @@ def _trace_transfer(
     return constant(0, I64)
 
 
-def prefetch(places: list[Address], ahead: Lanes) -> None:
+def prefetch(places: list[Address], ahead: Lanes, size: int = 1) -> None:
+    """The lines that lie so far ahead of `size` bytes at each place."""
     with when(~ahead.equals(0)):
         for place in places:
-            (place + ahead).prefetch()
+            for offset in range(0, size, CACHE_LINE):
+                (place + offset + ahead).prefetch()
 
 
 def _join(pieces: list[Lanes]) -> Lanes:
@@ -206,8 +208,7 @@ class _Reader(_Mover):
             column.store(vector)
 
     def interleaved(self, classes: int) -> None:
-        lines = range(0, classes * self.width * self.storage.size, CACHE_LINE)
-        prefetch([self.memory(0) + offset for offset in lines], self._ahead)
+        prefetch([self.memory(0)], self._ahead, classes * self.width * self.storage.size)
         stored = self.memory(0).load(self.storage.kind, classes * self.width)
         values = self.storage.decode(stored, self.real)
         for step in range(classes):

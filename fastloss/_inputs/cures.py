@@ -10,6 +10,7 @@ from .errors import Cure
 OR_NAN = Cure("nan", "to get NaN for such a sample", {"errors": "nan"})
 SKIP_ROW = Cure("skip", "to skip the row by a weight of 0", {"sample_weight": ...})
 MASK_ROW = Cure("mask", "to skip the row", {"mask": ...})
+AS_MASK = Cure("as mask", "to pick the rows that count", {"labels": None}, {"mask": "labels"})
 SKIP_INSTEAD = Cure(
     "skip instead", "to skip rows by a weight of 0", {"sample_weight": ..., "ignore_index": None}
 )

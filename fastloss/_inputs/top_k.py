@@ -16,20 +16,23 @@ class TopK:
     `compare`, which check it. Indexing it indexes both arrays.
 
     >>> import fastloss as fl
-    >>> print(fl.kl_divergence(fl.TopK([2], [0.0]), fl.Logits([5, 5, 5, 5]), base=2))
+    >>> print(fl.kl_divergence(fl.TopK([2], [0.0]), fl.Logits([5, 5, 5, 5]), base=2).round(9))
     2.0
     """
 
-    __slots__ = ("indices", "log_probabilities", "tail")
+    __slots__ = ("indices", "log_probabilities", "names", "tail")
 
     def __init__(
         self, indices: Any, log_probabilities: Any, tail: Literal["bucket", "drop"] = "bucket"
     ) -> None:
         self.indices, self.log_probabilities = indices, log_probabilities
         self.tail = choice("tail", tail, "bucket", "drop")
+        self.names: Any = None  # Of all the classes, if `top_k` took it from a frame.
 
     def __getitem__(self, index: Any) -> TopK:
-        return TopK(self.indices[index], self.log_probabilities[index], self.tail)
+        part = TopK(self.indices[index], self.log_probabilities[index], self.tail)
+        part.names = self.names
+        return part
 
     __iter__ = None  # Or `indices, values = top` would unpack two rows.
 

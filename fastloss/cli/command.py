@@ -77,7 +77,11 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE",
         help="predictions to compare with, or the file of fastloss top",
     )
-    add("--groups", metavar="FILE", help="the document of each position, or of each sequence")
+    add(
+        "--groups",
+        metavar="FILE",
+        help="each position's or sequence's document, numbered over all shards",
+    )
     add("--shift", action="store_true", default=None, help="score position t against label t+1")
     add("--ignore-index", metavar="N", type=int, help="skip the rows that have this label")
     add("--top-k", metavar="K", type=_from(1), default=5, help="the k of top_k_agreement (5)")

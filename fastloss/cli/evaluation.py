@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from .._inputs.errors import InvalidValueError
 from .._interop.blocks import Block, cut
 from .._runtime.call import Shape
-from ..evaluate.comparison import columns, scores
+from ..evaluate.comparison import are_a_mask, columns, scores
 from ..files.refusal import RefusalError
 from ..files.shard import Shard
 from ..lang.shapes import squeezed
@@ -20,33 +21,50 @@ type Columns = dict[str, Any]
 _PER_ROW = {"labels": "labels", "mask": "a mask", "groups": "groups"}
 
 
+def _described(source: Source) -> str:
+    if len(source) == 1:
+        return f"{source[0].name}, of shape {source[0].shape},"
+    return f"the {len(source)} shards that end with {source[-1].name}"
+
+
+def _steps(source: Source) -> list[int] | None:
+    """How the number in the files' names rises from each to the next, if just one varies."""
+    numbers = [re.findall("[0-9]+", str(shard.path)) for shard in source]
+    varying = [column for column in zip(*numbers, strict=False) if len(set(column)) > 1]
+    return (
+        [int(b) - int(a) for a, b in itertools.pairwise(varying[0])] if len(varying) == 1 else None
+    )
+
+
+def _refuse_gaps(sources: Sequence[Source]) -> None:
+    """Two that lack different shards would pair the wrong ones."""
+    numbered = [(source, steps) for source in sources if (steps := _steps(source))]
+    for (first, own), (second, theirs) in itertools.pairwise(numbered):
+        for place, (a, b) in enumerate(zip(own, theirs, strict=True), 1):
+            if a != b:
+                raise RefusalError(
+                    f"{second[place].name} would meet {first[place].name}, but their numbers are "
+                    "out of step: a shard is missing, or else they must be numbered alike"
+                )
+
+
 def lined_up(sources: Sequence[Source]) -> list[Source]:
     """With as many shards each. One file beside shards is cut along its first axis."""
     lead = max(sources, key=len)
     lengths = [math.prod(shard.shape[:1]) for shard in lead]
+    starts = list(itertools.accumulate([0, *lengths[:-1]]))
 
     def fitted(source: Source) -> Source:
         if len(source) == len(lead):
             return source
-        if len(source) == 1 and source[0].shape[:1] == (sum(lengths),):
-            return [
-                *map(
-                    source[0].stretch,
-                    itertools.accumulate([0, *lengths[:-1]]),
-                    lengths,
-                    strict=True,
-                )
-            ]
-        own = (
-            f"{source[0].name}, of shape {source[0].shape},"
-            if len(source) == 1
-            else f"the {len(source)} shards that end with {source[-1].name}"
-        )
-        raise RefusalError(
-            f"{own} cannot line up with the {len(lead)} shards that end with {lead[-1].name}"
-        )
+        # The digest of a file's tokens could not be checked against those of its parts.
+        whole, checked = source[0], any(len(x) > 1 and x[0].tokens for x in sources)
+        if len(source) > 1 or whole.shape[:1] != (sum(lengths),) or (whole.tokens and checked):
+            raise RefusalError(f"{_described(source)} cannot line up with {_described(lead)}")
+        return list(map(whole.stretch, starts, lengths, strict=True))
 
-    return [*map(fitted, sources)]
+    _refuse_gaps(found := list(map(fitted, sources)))
+    return found
 
 
 @dataclass(frozen=True)
@@ -76,9 +94,8 @@ class _Step:
             if self._shapes[role] == whole:
                 check_rows(others[role], others[role].shape, lead, _PER_ROW[role])
         for shard in self.distributions:
-            check_rows(
-                shard, shard.shape[:-1], lead, "a reference" if shard in reference else "a model"
-            )
+            what = "a reference" if shard in reference else "a model"
+            check_rows(shard, shard.shape[:-1], lead, what)
         known = [shard for shard in self.distributions if shard.tokens]
         if odd := [shard for shard in known if shard.tokens != known[0].tokens]:
             raise RefusalError(f"{odd[0].name} was made from other tokens than {known[0].name}")
@@ -99,21 +116,21 @@ class _Step:
             given["p"] = self._options.form.read(others["p"], whole, block)
         if "labels" in others:
             given["labels"] = per_row(others["labels"], whole, later)
-        if (
-            "mask" in others
-        ):  # A shifted row has its logits at one position and its label at the next.
-            given["mask"] = mask_of(others["mask"], whole, block) & mask_of(
-                others["mask"], whole, later
-            )
-        if "groups" in others:
+            if are_a_mask(
+                given["labels"].dtype, self._options.form.classes or self._models[0].shape[-1]
+            ):
+                raise RefusalError(f"{others['labels'].name} holds booleans: pass it as --mask")
+        if mask := others.get("mask"):
+            # A shifted row has its logits at one position, and its label at the next.
+            given["mask"] = mask_of(mask, whole, block) & mask_of(mask, whole, later)
+        if groups := others.get("groups"):
             if (shape := self._shapes["groups"]) != whole:
                 block = places["groups"] = (*block[:-1], slice(0, 1))
-            given["groups"] = per_row(others["groups"], shape, places["groups"])
+            given["groups"] = own = per_row(groups, shape, places["groups"])
             if shift:  # The end of one document does not predict the start of the next.
-                earlier = per_row(others["groups"], shape, block)
-                given["mask"] = given.get("mask", True) & ~(
-                    (earlier < given["groups"]) | (earlier > given["groups"])
-                )
+                earlier = per_row(groups, shape, block)
+                crosses = (earlier < own) | (earlier > own)  # Unlike !=, this lets NaN be found.
+                given["mask"] = given.get("mask", True) & ~crosses
         return given, places
 
     def _score(

@@ -5,13 +5,13 @@ import json
 import math
 import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from .._launch import printable, say, write
-from ..evaluate.figures import by_group, figures, of_the_model
+from ..evaluate.figures import figures, of_each_group, of_the_model
 from ..evaluate.summary import Summary
 from ..evaluate.tables import ranking, table
 from ..files.refusal import RefusalError
@@ -48,19 +48,20 @@ def _sources(given: argparse.Namespace) -> tuple[dict[str, Source], dict[str, So
         "groups": given.groups,
     }
     others: dict[str, Source] = {role: open_source(x) for role, x in named.items() if x is not None}
-    if labelled := [
-        source for source in [*models.values(), others.get("p")] if source and source[0].labels
-    ]:
-        if given.labels or given.shift:
-            option = "--labels" if given.labels else "--shift"
-            raise RefusalError(
-                f"{labelled[0][0].name} brings its labels, shifted: leave out {option}"
-            )
-        others["labels"] = [shard.labels for shard in labelled[0] if shard.labels]
+    for source in [*models.values(), others.get("p", ())]:
+        if labels := [shard.labels for shard in source if shard.labels]:
+            if given.labels or given.shift:
+                option = "--labels" if given.labels else "--shift"
+                raise RefusalError(f"{source[0].name} brings shifted labels: leave out {option}")
+            others["labels"] = labels
     for option, needed in _NEEDS.items():
         if getattr(given, option) is not None and needed.replace("reference", "p") not in others:
             raise RefusalError(f"{_flag(option)} needs {_flag(needed)}")
     return models, others
+
+
+def _as_reported(found: dict[str, Any]) -> dict[str, Any]:
+    return of_the_model(found) | (found if "kl_mean" in found else {})
 
 
 def _strict(value: Any) -> Any:
@@ -104,7 +105,7 @@ class _Judge:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "the mean of no samples")
             found = figures(summary, _WORST, wanted, self._lower_bound)
-        found = of_the_model(found) | (found if "kl_mean" in found else {})
+        found = _as_reported(found)
         if size := self._given.bytes:
             found["bits_per_byte"] = found["cross_entropy"] * found["rows"] / (size * math.log(2))
         return found
@@ -126,21 +127,18 @@ class _Judge:
     def _groups(self, name: str) -> dict[str, Any]:
         if not (summary := self.summaries[name]).groups:
             return {}
-        found = by_group(summary)
-        return {"by_group": of_the_model(found) | (found if "kl_mean" in found else {})}
+        return {"by_group": _as_reported(of_each_group(summary))}
 
 
-def _ranked(
-    models: Mapping[str, dict[str, Any]], keys: Sequence[str]
-) -> tuple[str, dict[str, dict[str, Any]]]:
-    key = next(key for key in keys if all(key in found for found in models.values()))
+def _ranked(models: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+    key = next(key for key in _RANKED_BY if all(key in found for found in models.values()))
     order = np.argsort([found[key] for found in models.values()], kind="stable")  # NaN comes last.
     return key, dict([*models.items()][place] for place in order)
 
 
 def judge(given: argparse.Namespace) -> int:
     (work := _Judge(given)).run()
-    key, ranked = _ranked({name: work.figures(x) for name, x in work.summaries.items()}, _RANKED_BY)
+    key, ranked = _ranked({name: work.figures(x) for name, x in work.summaries.items()})
     if sys.stdout is not None:
         write(sys.stdout, work.report(ranked) + "\n")
     if work.plot:

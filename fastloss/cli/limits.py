@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from ..evaluate.figures import percentile_of
 from ..files.refusal import RefusalError
 
 
@@ -15,12 +16,7 @@ class Limit(NamedTuple):
     bound: float
     at_most: bool
     option: str  # As the user asked for it.
-
-    @property
-    def percentiles(self) -> list[float]:
-        """Any percentile can be limited, so the summary must be asked for it."""
-        found = re.fullmatch(r".*_p([0-9]+(?:\.[0-9]+)?)", self.key)
-        return [float(found[1])] if found and float(found[1]) < 100 else []
+    percentiles: tuple[float, ...] = ()  # That the summary must be asked for.
 
     def check_key(self, figures: Mapping[str, Any]) -> None:
         known = [key for key, value in figures.items() if type(value) in (int, float)]
@@ -35,11 +31,19 @@ class Limit(NamedTuple):
         return None if holds else f"{self.key} is {value}, which is not within {self.option}"
 
 
+def _with_percentile(key: str) -> tuple[str, tuple[float, ...]]:
+    found = re.fullmatch(r"(.*)_p([0-9]+(?:\.[0-9]+)?)", key)
+    if not found or (percent := float(found[2])) > 100:
+        return key, ()
+    return percentile_of(found[1], percent), (percent,)
+
+
 def limit(text: str) -> Limit:
     if found := re.fullmatch(r"\s*([\w.]+)\s*([<>]=)(.*)", text):
         with suppress(ValueError):
             if not math.isnan(bound := float(found[3])):
-                return Limit(found[1], bound, found[2] == "<=", f"--limit {text}")
+                key, wanted = _with_percentile(found[1])
+                return Limit(key, bound, found[2] == "<=", f"--limit {text}", wanted)
     raise argparse.ArgumentTypeError(
         f"write it as 'kl_p99<=0.5' or 'top_agreement>=0.9', not {text!r}"
     )

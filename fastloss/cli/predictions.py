@@ -66,6 +66,8 @@ def refusal(shard: Shard, rows: Shape, block: Block, error: InvalidValueError) -
     moved = [(i or 0) + part.start for i, part in zip(row, block, strict=True)]
     own = own_axes(shard.shape[: len(shard.shape) - len(last)], rows, moved, 0)
     own[:1] = [i + shard.first for i in own[:1]]
+    if shard.kind == "encoded":  # Any row that decodes is valid.
+        return RefusalError(f"{shard.name} is damaged: its row {own} is no distribution")
     cures = [
         f"{cure.purpose}, pass {_FLAGS[cure.name].format(**cure.options)}"
         for cure in error.cures
@@ -112,6 +114,8 @@ class Form:
         """Read as logits, they would give believable figures. Real logits end this at once."""
         if not self.logits or shard.kind != "array":
             return
+        if self.classes:  # The classes that are cut off may hold some of the mass.
+            Form(True, None).refuse_probabilities(shard)
         rows, classes, evidence = rows_of(shard), self.classes or shard.shape[-1], 0
         for block in itertools.islice(cut(rows, _PROBED_VALUES // classes), _MOST_PROBES):
             values = self.read(shard, rows, block).values

@@ -101,6 +101,8 @@ class Accumulator:
                     "only an Accumulator of compare takes groups: add up each batch's "
                     "reduction='sum' by group instead"
                 )
+            if "mask" in named:
+                raise TypeError("update() takes no mask: pass it as sample_weight")
             if named:
                 raise TypeError(f"update() takes no {min(named)}: give options to the Accumulator")
         options = self._options | {"sample_weight": sample_weight}
@@ -216,7 +218,12 @@ class _Comparisons(Accumulator):
         *,
         mask: Data | None = None,
         groups: Data | None = None,
+        **others: Any,
     ) -> Self:
+        if others:
+            raise TypeError(
+                f"update() of compare takes p, q, labels, mask and groups, and no {min(others)}"
+            )
         found = columns(p, q, labels, mask, groups, is_batch=True, **self._options)
         return self._add(summarised(found, _MOST_WORST, [0]), 1, is_lower_bound(p))
 
@@ -247,13 +254,17 @@ class _Comparisons(Accumulator):
 
     @property
     def _sums(self) -> Sums:  # type: ignore[override]
-        return self._summary.sums.get("kl", Sums())
+        """As in any other, an invalid sample spoils them."""
+        spoilt = Sums(math.nan, squares=math.nan) if self._summary.invalid else Sums()
+        return self._summary.sums.get("kl", Sums()).plus(spoilt)
 
     @property
     @in_standard_mode
     def stderr(self) -> float:
         with self._lock:
-            return self._summary.stderrs().get("kl", math.nan)
+            return (
+                math.nan if self._summary.invalid else self._summary.stderrs().get("kl", math.nan)
+            )
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock:

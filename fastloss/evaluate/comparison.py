@@ -11,7 +11,7 @@ from .._codegen.float_mode import in_standard_mode
 from .._codegen.formula import Formula
 from .._inputs import cures
 from .._inputs.arrays import Array, as_float64
-from .._inputs.errors import Cure, InputError
+from .._inputs.errors import Cure, InputError, InputValueError
 from .._inputs.options import Axis, Errors, choice, integer
 from .._inputs.top_k import TopK
 from .._interop.blocks import map_rows
@@ -33,6 +33,10 @@ from ..losses.listed import arrays_of, refuse_names
 from .comparison_terms import MASK, TOP, TOP_K, Comparison, Scores
 from .figures import checked_percentiles
 from .report import Report
+
+
+def are_a_mask(labels: np.dtype[Any], classes: int) -> bool:
+    return labels.kind == "b" and classes > 2
 
 
 class _Count(Domain):
@@ -71,6 +75,16 @@ class _Columns(Rowwise):
                 call.groups = axes
             else:
                 call.bindings[name] = Binding(name, axes, per_class=False)
+        classes = call.shape[call.class_axis or 0]
+        if "labels" in inputs and are_a_mask(inputs["labels"].dtype, classes):
+            fact = f"labels holds booleans, but there are {classes} classes"
+            raise InputValueError(
+                fact,
+                [
+                    cures.AS_MASK,
+                    cures.convert("labels", "for classes 0 and 1", "np.asarray({}, int)"),
+                ],
+            )
         call.bindings["q"] = call.bindings["q"]._replace(picked=True)
         if MASK in inputs:
             assert isinstance(call.explain, RowFaults)
@@ -206,7 +220,8 @@ def compare(
 
     Args:
         mask: True for the rows that count. The others may hold anything.
-        groups: Each row's group, such as its document. Standard errors are clustered by it.
+        groups: Each row's group, such as its document, which keeps its number in every batch.
+            Standard errors are clustered by it.
         top_k: How many of q's likeliest classes p's top class is looked for among.
         percentiles: Further ones for the summary, from 0 to 100.
 

@@ -130,19 +130,25 @@ def figures(summary: Summary, worst: int, percentiles: Iterable[float], lower_bo
 def of_the_model(found: Mapping[str, Any]) -> dict[str, Any]:
     """The figures that need no reference, under their short keys."""
     renamed = _OF_THE_MODEL | {stderr_of(a): stderr_of(b) for a, b in _OF_THE_MODEL.items()}
-    shared = {key: key for key in ("rows", "groups")}
+    shared = {key: key for key in ("group", "rows", "groups")}
     return {new: found[old] for old, new in (shared | renamed).items() if old in found}
 
 
 @in_standard_mode
 @np.errstate(all="ignore")
+def of_each_group(summary: Summary) -> dict[str, Array]:
+    """For those that have rows."""
+    numbers, counts, totals = summary.by_group()
+    means = _of_means({name: total / counts for name, total in totals.items()})
+    return {"group": numbers, "rows": counts.astype(int), **means}
+
+
 def by_group(summary: Summary) -> dict[str, Array]:
     """Each array has a place for every number up to the largest, with NaN if that has no rows."""
-    numbers, counts, totals = summary.by_group()
+    known = of_each_group(summary)
     assert summary.groups
-    found = {"rows": np.zeros(summary.groups.count, int)}
-    found["rows"][numbers] = counts
-    for key, values in _of_means({name: total / counts for name, total in totals.items()}).items():
-        found[key] = np.full(summary.groups.count, np.nan)
+    numbers, found = known.pop("group"), {}
+    for key, values in known.items():
+        found[key] = np.full(summary.groups.count, 0 if key == "rows" else np.nan)
         found[key][numbers] = values
     return found

@@ -12,6 +12,7 @@ import numpy as np
 
 from .._inputs import tensors
 from .._inputs.arrays import Array
+from .._inputs.errors import InputTypeError
 from .refusal import RefusalError, needing
 from .shard import Stored
 
@@ -63,7 +64,10 @@ def _pt(path: Path, key: str | None) -> Array:
         items = found.items() if isinstance(found, Mapping) else enumerate(found)
         named = {str(name): item for name, item in items if tensors.is_tensor(item)}
         found = named[_choose(path, key, list(named))]
-    return tensors.view("it", found)
+    try:
+        return tensors.view(repr(str(path)), found)
+    except InputTypeError as error:  # Its cures are for Python.
+        raise RefusalError(error.fact) from None
 
 
 def open_safetensors(path: Path) -> Any:

@@ -63,8 +63,7 @@ class Shard:
     first: int = 0  # Where it begins along the file's first axis.
 
     def stretch(self, first: int, length: int) -> Shard:
-        shape = (length, *self.shape[1:])
-        return replace(self, shape=shape, first=first, tokens=None)
+        return replace(self, shape=(length, *self.shape[1:]), first=first, tokens=None)
 
     def read(self, block: Block) -> Any:
         if block:

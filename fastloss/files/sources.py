@@ -8,12 +8,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from .._inputs.arrays import Array, storage_of
+from .._inputs.arrays import BFLOAT16, Array, storage_of
 from .._inputs.logits import Logits
 from .._interop.blocks import Block
 from . import llama, top
 from .arrays import READERS, open_safetensors, refuse_key
-from .refusal import RefusalError, reading
+from .refusal import RefusalError, needing, reading
 from .shard import Shard, Stored
 
 _LLAMA_SUFFIX = ".kld"  # It has no official one, so a folder's files are told by their bytes too.
@@ -96,6 +96,16 @@ def open_source(text: str) -> list[Shard]:
     return shards
 
 
+def _public(found: Any) -> Any:
+    """To NumPy, our stand-in for torch's bfloat16 would be its bits."""
+    if getattr(found, "dtype", None) != BFLOAT16:
+        return found
+    with needing("torch", "an array of bfloat16"):
+        from ml_dtypes import bfloat16
+
+    return found.view(bfloat16)
+
+
 def load(file: str | os.PathLike[str]) -> Any:
     """Open what the command opens, mapped where it can be. Write ``"FILE:KEY"`` to pick an array.
 
@@ -105,7 +115,7 @@ def load(file: str | os.PathLike[str]) -> Any:
     """
     shards = open_source(text := os.fspath(file))
     found = [
-        (Logits(shard.read(())), shard.labels.read(())) if shard.labels else shard.read(())
+        (Logits(shard.read(())), shard.labels.read(())) if shard.labels else _public(shard.read(()))
         for shard in shards
     ]
     named = {Path(text), *(Path(text[: colon.start()]) for colon in re.finditer(":", text))}

@@ -12,6 +12,7 @@ from .._inputs import cures
 from .._inputs.arrays import Array, as_float64, is_float, storage_of
 from .._inputs.errors import InvalidValueError
 from .._inputs.logits import Logits
+from .._inputs.names import Names, is_unnamed
 from .._inputs.options import axis_number, choice
 from .._inputs.top_k import TopK
 from .._interop.argument import Argument
@@ -27,7 +28,8 @@ from ..lang.rows import SUM_TOLERANCE
 
 INDICES, LOG_PROBABILITIES = "p.indices", "p.log_probabilities"
 # Listed masses may sum to 1 plus this. Servers compute them in half precision, or print few digits.
-_EXCESS, _EXCESS_OF_HALVES = 2e-3, 2e-2
+_EXCESS, _EXCESS_OF_HALVES = 5e-3, 2e-2
+_OF_LOGITS = "; of logits, take fl.top_k(Logits(z), k), or log_softmax before choosing the top"
 
 
 def without_names(name: str, given: Any) -> tuple[Any, Any]:
@@ -48,6 +50,11 @@ def by_rows(name: str, given: Any, axis: Any) -> tuple[Any, int]:
     if array.shape[axis] == 0:
         raise ValueError(f"{name} has shape {array.shape}: the class axis {axis} is empty")
     return array if axis == array.ndim - 1 else np.moveaxis(array, axis, -1), axis
+
+
+def class_names(name: str, given: Any, axis: int) -> Names | None:
+    found = Argument(name, given).names(axis) if dispatch.has_names(given) else None
+    return None if is_unnamed(found) else found
 
 
 def moved_back(error: InvalidValueError, axis: int) -> InvalidValueError:
@@ -169,10 +176,12 @@ def _fault_of_reference(
         if index >= 0:
             seen.add(index)
             if not logarithms[place] <= _limits(given.dtype)[1]:
-                rule = "a log-probability must be at most 0"
+                rule = f"a log-probability must be at most 0{_OF_LOGITS}"
                 return broken(LOG_PROBABILITIES, given, (*row, place), rule)
     if not (logarithms := logarithms[indices[row] >= 0]).max(initial=-np.inf) > -np.inf:
         ways = cures.SKIP_ROW, cures.OR_NAN
         return InvalidValueError(INDICES, (*row, None), "lists no class with mass", ways)
-    complaint = f"has a mass of {np.exp(logarithms).sum():.6g}, which is above 1"
+    mass = np.exp(logarithms).sum()
+    size = "above 1" if mass > 1 else "next to none"
+    complaint = f"has a mass of {mass:.6g}, which is {size}{_OF_LOGITS}"
     return InvalidValueError(LOG_PROBABILITIES, (*row, None), complaint)

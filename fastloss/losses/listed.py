@@ -9,9 +9,10 @@ import numpy as np
 from .._codegen.abi import SAMPLE_WEIGHT
 from .._codegen.formula import Derivative
 from .._codegen.scans.coarsening import padded, record_length
+from .._inputs import names
 from .._inputs.arrays import as_float64, is_float, result_dtype
 from .._inputs.containers import is_lazy
-from .._inputs.errors import InvalidValueError
+from .._inputs.errors import InputValueError, InvalidValueError
 from .._inputs.logits import Logits
 from .._inputs.outputs import as_output, check_shape, deliver
 from .._inputs.top_k import TopK
@@ -20,14 +21,24 @@ from .._interop.compute import fill
 from .._runtime import dispatch
 from .._runtime.call import Request, Shape
 from ..lang import shapes
-from ..lang.faults import own_index
 from ..lang.rows import Rowwise
-from .coarse import INDICES, LOG_PROBABILITIES, Coarsener, by_rows, moved_back, without_names
+from .coarse import (
+    INDICES,
+    LOG_PROBABILITIES,
+    Coarsener,
+    by_rows,
+    class_names,
+    moved_back,
+    without_names,
+)
 
 
 def arrays_of(top: TopK, rows: Shape) -> tuple[Any, Any]:
     """Its indices and log-probabilities, which may broadcast to the model's rows."""
-    indices = by_rows(INDICES, top.indices, -1)[0]
+    try:
+        indices = by_rows(INDICES, top.indices, -1)[0]
+    except InputValueError as error:
+        raise ValueError(f"{error} Pad short rows with an index of -1.") from None
     given = by_rows(LOG_PROBABILITIES, top.log_probabilities, -1)[0]
     if indices.dtype.kind not in "iu":
         raise TypeError(f"{INDICES} must hold integers, not {indices.dtype}: they come first")
@@ -49,6 +60,51 @@ def refuse_names(named: Sequence[tuple[str, Any]]) -> None:
         )
 
 
+class _Pair:
+    """A call's TopK and model, with their coarse rows as `sides`."""
+
+    def __init__(self, loss: Rowwise, given: dict[str, Any], options: dict[str, Any]) -> None:
+        top, (model, self.axis) = given["p"], by_rows("q", given["q"], options["axis"])
+        own = None if top.names is None else class_names("q", given["q"], self.axis)
+        if own is not None and (len(own) != len(top.names) or not names.are_equal(own, top.names)):
+            raise ValueError(
+                f"p was taken from the classes {names.show(top.names)}, but q has "
+                f"{names.show(own)}: give q the same, in that order"
+            )
+        rows = model.shape[:-1]
+        indices, logarithms = arrays_of(top, rows)
+        listed, self.dtype = indices.shape[-1], result_dtype(model.dtype, logarithms.dtype)
+        self._coarsener = Coarsener.of(loss, top, given["q"], model.dtype, self.dtype, options)
+        arrays = [model, *(np.broadcast_to(x, (*rows, listed)) for x in (indices, logarithms))]
+        arrays += _wanted(given[SAMPLE_WEIGHT], rows)
+        try:
+            records = map_rows(self._coarsener.records, record_length(listed), float, *arrays)
+        except InvalidValueError as error:
+            if error.argument == "q":
+                raise moved_back(error, self.axis) from None
+            places = zip(error.index[-indices.ndim :], indices.shape, strict=True)
+            raise error.at([i and min(i, length - 1) for i, length in places]) from None
+        self._known = model, arrays[1], records
+        self.sides = {
+            "q": self._coarsener.side(records[..., : listed + 1]),
+            "p": Logits(records[..., padded(listed) : padded(listed) + listed + 1]),
+        }
+
+    def gradient(self, slopes: Any, out: Any) -> Any:
+        """By the model, from that by its coarse rows."""
+        spread, model = partial(self._coarsener.gradient, self.dtype), self._known[0]
+        if out is not None and type(model) is np.ndarray and not is_lazy(slopes):
+            check_shape(view := as_output(out), np.moveaxis(model, -1, self.axis).shape, "gradient")
+            target = np.moveaxis(view, self.axis, -1)
+            if dispatch.same(target, model) or not dispatch.overlap(target, model):
+                spread(*self._known, slopes, target)
+                deliver(out, view)
+                return out
+        grad = map_rows(spread, model.shape[-1], self.dtype, *self._known, slopes)
+        grad = np.moveaxis(grad, -1, self.axis)
+        return grad if out is None else fill(out, grad, "gradient")
+
+
 class TakesTopK(Rowwise):
     unlisted: ClassVar[tuple[str, ...]] = ()  # Keywords that would need the tail's own classes.
 
@@ -63,54 +119,27 @@ class TakesTopK(Rowwise):
         given = dict(zip(self.arguments, arguments, strict=True))
         options = dict(zip(self.keywords, values, strict=True))
         self._refuse(given, options, request)
-        top, (model, axis) = given["p"], by_rows("q", given["q"], options["axis"])
-        rows = model.shape[:-1]
-        indices, logarithms = arrays_of(top, rows)
-        listed, dtype = indices.shape[-1], result_dtype(model.dtype, logarithms.dtype)
-        coarsener = Coarsener.of(self, top, given["q"], model.dtype, dtype, options)
-        own = [np.broadcast_to(array, (*rows, listed)) for array in (indices, logarithms)]
-        wanted = _wanted(given[SAMPLE_WEIGHT], rows)
+        pair = _Pair(self, given, options)
         try:
-            records = map_rows(
-                coarsener.records, record_length(listed), float, model, *own, *wanted
+            coarse = given | pair.sides, options | {"axis": -1, "normalize": True}
+            found = self.compute(
+                [*coarse[0].values()], (*coarse[1].values(),), None, request, centre
             )
-        except InvalidValueError as error:
-            if error.argument == "q":
-                raise moved_back(error, axis) from None
-            *row, last = error.index
-            axes = shapes.trailing(tuple(range(len(rows))), indices.ndim - 1)
-            raise error.at([*own_index(indices[..., 0], axes, row), last]) from None  # type: ignore[arg-type]
-
-        given["q"] = coarsener.side(records[..., : listed + 1])
-        given["p"] = Logits(records[..., padded(listed) : padded(listed) + listed + 1])
-        coarse = [*given.values()], (*(options | {"axis": -1, "normalize": True}).values(),)
-        try:
-            found = self.compute(*coarse, None, request, centre)
         except InvalidValueError as error:
             if error.argument != "q":
                 raise
             empty = InvalidValueError("q", error.index, "has no mass on the classes that p lists")
-            raise moved_back(empty, axis) from None
+            raise moved_back(empty, pair.axis) from None
         if request.kind == "moments":
             return found
         value = found[0] if request.derivatives else found
         if options["reduction"] == "none":
+            value = np.moveaxis(value, -1, pair.axis) if options["keepdims"] else value
             with np.errstate(over="ignore"):
-                value = (np.moveaxis(value, -1, axis) if options["keepdims"] else value).astype(
-                    dtype
-                )
-        if not request.derivatives:
-            return value if out is None else fill(out, value, "result")
-        spread, known = partial(coarsener.gradient, dtype), (model, own[0], records, found[1])
-        if out is not None and type(model) is np.ndarray and not is_lazy(found[1]):
-            check_shape(view := as_output(out), np.moveaxis(model, -1, axis).shape, "gradient")
-            target = np.moveaxis(view, axis, -1)
-            if dispatch.same(target, model) or not dispatch.overlap(target, model):
-                spread(*known, target)
-                deliver(out, view)
-                return value, out
-        grad = np.moveaxis(map_rows(spread, model.shape[-1], dtype, *known), -1, axis)
-        return value, grad if out is None else fill(out, grad, "gradient")
+                value = value.astype(pair.dtype)
+        if request.derivatives:
+            return value, pair.gradient(found[1], out)
+        return value if out is None else fill(out, value, "result")
 
     def _refuse(self, given: dict[str, Any], options: dict[str, Any], request: Request) -> None:
         if request.derivatives not in ((), (Derivative("q"),)):

@@ -17,7 +17,7 @@ from .._inputs.top_k import TopK
 from .._interop.blocks import map_rows
 from .._runtime.scans import scan
 from ..lang.signatures import Data
-from .coarse import by_rows, moved_back
+from .coarse import by_rows, class_names, moved_back
 from .cross_entropy import cross_entropy
 from .entropy import entropy
 
@@ -45,7 +45,13 @@ class _Finder:
         with np.errstate(all="ignore"):
             return indices, np.subtract(gaps, loss[..., None], out=np.empty(shape, loss.dtype))
 
-    def packed(self, array: Array) -> Array:
+    def in_blocks(self, array: Any) -> TopK:
+        k, found = self.k, map_rows(self._packed, 2 * self.k, float, array)
+        return TopK(
+            found[..., :k].astype(np.int64), found[..., k:].astype(result_dtype(array.dtype))
+        )
+
+    def _packed(self, array: Array) -> Array:
         return np.concatenate(self.arrays(array), -1, dtype=float)
 
     def _check(self, given: Any) -> None:
@@ -81,9 +87,8 @@ def top_k(
         choice("errors", errors, "raise", "nan") == "raise",
     )
     try:
-        if type(array) is np.ndarray:
-            return TopK(*finder.arrays(array))
-        found = map_rows(finder.packed, 2 * k, float, array)
+        top = TopK(*finder.arrays(array)) if type(array) is np.ndarray else finder.in_blocks(array)
     except InvalidValueError as error:
         raise moved_back(error, axis) from None
-    return TopK(found[..., :k].astype(np.int64), found[..., k:].astype(result_dtype(array.dtype)))
+    top.names = class_names("p", p, axis)
+    return top

@@ -24,6 +24,7 @@ _RUN = 16  # Terms that are added before they go into float64.
 _TAIL_ERROR = 2e-6  # In float32: 20 roundings of exp and its argument, and those of a run.
 # A leftover that servers' float32 log-probabilities give a row without a tail, in any dtype.
 _SERVED_ROUNDING = 1e-5
+LEAST_MASS = 1e-12  # Of the listed classes. Raw logits far below 0 have less, and no true top has.
 
 
 class Parameter(Index):
@@ -97,15 +98,19 @@ class Coarsen(_Coarsening):
         listed, q, p = Listing(row), _Coarse(row, 1), _Coarse(row, 1, 1)
         share = Variable.of(self._model(row, listed, q, self.real, checks=True))
         leftover, sound = self._reference(row, listed, p)
+        keeps = row.parameter(Parameter.KEEPS_TAIL) > 0
+        sound &= ~keeps | (leftover <= 1 - LEAST_MASS)
         if self.single and self.logits:
             p.tail.store(_log(leftover))
-            with when(self._needs_float64(p, q, leftover, share.get()), likely=False):
+            with when(keeps & self._needs_float64(p, q, leftover, share.get()), likely=False):
                 share.set(self._model(row, listed, q, F64, checks=False))
         # A leftover that may be all rounding is no evidence of mass where the model has less.
         rounding = row.parameter(Parameter.ROUNDING)
         rounding = where(share.get() > 0, rounding, maximum(rounding, _SERVED_ROUNDING))
+        rounding = where(
+            listed.count.get() < row.classes, rounding, row.parameter(Parameter.EXCESS)
+        )
         leftover = where(leftover <= rounding, minimum(leftover, share.get()), leftover)
-        keeps = row.parameter(Parameter.KEEPS_TAIL) > 0
         p.tail.store(where(sound, _log(where(keeps, leftover, 0)), math.nan))
         with when(~keeps & (share.get() >= 0)):
             q.tail.store(constant(-math.inf if self.logits else 0, F64))

@@ -4,6 +4,7 @@ Code 0, the *floor*, means "at most the least". Taken at its word it makes a row
 so the classes on the floor share the mass that the others leave.
 """
 
+import math
 from dataclasses import dataclass
 from operator import add
 
@@ -14,11 +15,12 @@ from .scan import Routine, Row, width_of
 
 # How far below the least a class on the floor may be put. The others' rounding can use up the mass.
 _DEEPEST = 8
+_TOLERANCE = 0.01  # Of a row's mass. Rounding to 16 bits moves it by under 2e-4.
 
 
 @dataclass(frozen=True)
 class Dequantise(Routine):
-    """Table 0 has each row's scale and least."""
+    """Table 0 has each row's scale and least. A row that no distribution gives becomes NaN."""
 
     def __call__(self, row: Row) -> None:
         width, numbers = width_of(F32), row.table(0, 2)
@@ -37,6 +39,9 @@ class Dequantise(Routine):
             floored.set(floored.get() + count.get().fold(add).to(F64))
         each = maximum((1 - mass.get()) / maximum(floored.get(), 1), 1e-300)
         floor = minimum(maximum(log(each), least - _DEEPEST), least)
+        sound = (scale >= 0) & (least < 0) & (mass.get() <= 1 + _TOLERANCE)
+        sound &= fma(floored.get(), exp(minimum(least, 0)), mass.get()) >= 1 - _TOLERANCE
+        least, floor = (where(sound, x, math.nan) for x in (least, floor))
         with row.blocks(F32, 0) as piece:
             with loop(0, piece.steps) as step:
                 code = piece.load(step)

@@ -21,7 +21,7 @@ class Listing:
         self._blocks = row.classes // BLOCK + 1
         self._links, self._heads = row.scratch, row.scratch + row.listed * 8
         self._stamps = self._heads + self._blocks * 8
-        self.sound = Variable.of(row.listed > 0)
+        self.sound, self.count = Variable.of(row.listed > 0), Variable.of(constant(0, I64))
         with loop(0, self._blocks) as number:
             (self._heads + number * 8).store(constant(-1, I64))
         with loop(0, row.listed) as place:
@@ -31,6 +31,7 @@ class Listing:
                 head = self._heads + index // BLOCK * 8
                 (self._links + place * 8).store(head.load(I64))
                 head.store(place)
+                self.count.set(self.count.get() + 1)
 
     def index(self, place: Lanes) -> Lanes:
         return (self._indices + place * 8).load(I64)
