@@ -100,6 +100,8 @@ def test_every_measure_takes_it_block_by_block(pair, monkeypatch):
         lambda p: fl.logsumexp(p, axis=None),
     ):
         assert_allclose(call(logits), call(L(np.asarray(logits.values))), 1e-6)
+    with pytest.raises(TypeError, match="Logits already"):
+        fl.entropy(L(logits))
     pair[1][2, 7, 5] = np.nan
     with pytest.raises(ValueError, match=r"q\[2, 7, 5\] is nan"):
         fl.kl_divergence(logits, w)

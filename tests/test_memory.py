@@ -80,6 +80,7 @@ GUARDED = """
         labels = place(third, (rows,), "i1", order, at_end)[::step]
         fl.value_and_grad(fl.cross_entropy, labels, fl.Logits(z), sample_weight=labels, out=out)
         fl.kl_divergence(fl.Logits(z), fl.Logits(out))
+        fl.value_and_grad(fl.kl_divergence, fl.top_k(fl.Logits(z), 1), fl.Logits(z), out=out)
         fl.l2_loss(z, z, out=out)
         fl.l2_loss(z[:, 1:], place(second, (rows, classes - 1), dtype, "C", at_end))
         fl.l2_loss(z.T[:, 1:], z.T[:, :-1], reduction="sum", axis=(0, 1)[:at_end + 1])

@@ -106,8 +106,9 @@ def test_a_loop_around_the_scalar_log_fails_that_check():
         "test_accuracy.py",
         "test_elementary.py test_known_values.py test_pointwise.py test_ufuncs.py",
         "test_inputs.py test_memory.py::test_nothing_is_touched_beyond_an_array",
+        "test_top_k.py::test_top_k_in_any_dtype_order_and_layout test_top_k.py::test_gradients",
     ],
-    ids=["accuracy", "elements", "inputs"],
+    ids=["accuracy", "elements", "inputs", "scans"],
 )
 @pytest.mark.exhaustive
 def test_other_cpus_pass_the_accuracy_tests(name, tests):

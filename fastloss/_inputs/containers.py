@@ -12,6 +12,7 @@ import numpy as np
 from . import cures, tensors
 from .arrays import BFLOAT16, Array, as_float64, storage_of
 from .errors import Cure, InputTypeError, InputValueError
+from .logits import Logits
 from .top_k import TOP_K_SERVES, TopK
 
 _HOST_DEVICES = 1, 3, 11  # DLPack's numbers for main memory, plain or pinned.
@@ -37,6 +38,8 @@ def _masked(name: str, whole: bool, logits: bool, fill: str, kept: str) -> Input
 
 def _refuse_foreign(name: str, value: Any, logits: bool) -> None:
     kind = type(value)
+    if kind is Logits:
+        raise InputTypeError(f"{name} is Logits already, and needs no second marker")
     if kind is TopK:
         raise InputTypeError(f"{name} is a TopK, {TOP_K_SERVES}")
     if hasattr(kind, "todense"):
