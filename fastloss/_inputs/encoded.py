@@ -27,10 +27,8 @@ class Encoded:
     def __getitem__(self, index: Any) -> Any:
         index = index if isinstance(index, tuple) else (index,)
         rows = tuple(itertools.takewhile(lambda i: type(i) in (int, slice), index[: self.ndim - 1]))
-        part, rest = (
-            Encoded(self._decode, *(x[(*rows, ...)] for x in self._parts)),
-            index[len(rows) :],
-        )
+        part = Encoded(self._decode, *(x[(*rows, ...)] for x in self._parts))
+        rest = index[len(rows) :]
         if all(type(i) is slice and i == slice(None) for i in rest):
             return part
         return np.asarray(part)[(*(slice(None) for i in rows if type(i) is slice), *rest)]

@@ -109,11 +109,9 @@ def by_position(
         result = blocks.run(loss, arguments, values, request, centre)
         if out is None:
             return result
-        return (
-            (result[0], fill(out, result[1], "gradient"))
-            if request.derivatives
-            else fill(out, result, "result")
-        )
+        if request.derivatives:
+            return result[0], fill(out, result[1], "gradient")
+        return fill(out, result, "result")
     if out is not None:
         raise ValueError(_NO_LAZY_OUT)
     arguments = [blocks.converted(value, blocks.as_lazy) for value in arguments]

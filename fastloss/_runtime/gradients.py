@@ -71,10 +71,8 @@ def _of_groups(
     if averages:
         given = (layout.arrays[name] for name in (GROUPS, SAMPLE_WEIGHT))
         model = np.empty(np.broadcast_shapes(*map(np.shape, given)))
-        axes, pointwise = (
-            call.sample_axes[len(call.sample_axes) - model.ndim :],
-            call.class_axis is None,
-        )
+        axes = call.sample_axes[len(call.sample_axes) - model.ndim :]
+        pointwise = call.class_axis is None
         binding = Binding(SAMPLE_WEIGHT, axes, pointwise, wide=pointwise)
         plain = plain.changed(bindings=call.bindings | {SAMPLE_WEIGHT: binding})
         plain = Layout(plain.call, {**layout.arrays, SAMPLE_WEIGHT: model})
@@ -83,10 +81,8 @@ def _of_groups(
     def run(arrays: list[Any], out: Array | None = None) -> tuple[Any, ...]:
         value, weight = sums(arrays)
         if averages:
-            value, divisors = (
-                results.mean(value, weight),
-                groups.of_each_sample(arrays[numbers], weight),
-            )
+            value = results.mean(value, weight)
+            divisors = groups.of_each_sample(arrays[numbers], weight)
             arrays[weights] = shares(arrays[weights], divisors)
         return value, *differentiate(arrays, out)[1:]
 

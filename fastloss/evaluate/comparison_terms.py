@@ -50,10 +50,8 @@ class _Model:
 
 def _agreement(rows: Rows, q: Form, top: Lanes) -> dict[str, Lanes]:
     """From how many of q's classes come before the class `top`. The row is still in the cache."""
-    own, place = (
-        rows.pick(q.name, top, rows.active & (top >= 0) & (top < rows.classes)),
-        top.to(rows.real),
-    )
+    own = rows.pick(q.name, top, rows.active & (top >= 0) & (top < rows.classes))
+    place = top.to(rows.real)
 
     def count(at: Step) -> None:
         before = (at[q.name] > own) | at[q.name].equals(own) & (at.index < place)

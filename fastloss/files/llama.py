@@ -25,10 +25,8 @@ _HEADER, _NUMBERS = len(MAGIC) + 12, 4  # In bytes; and the uint16 that a row's 
 
 @in_standard_mode
 def _decode(codes: Array, numbers: Array, labels: Array) -> Array:
-    logarithms, numbers = (
-        np.empty(codes.shape, np.float32),
-        np.ascontiguousarray(as_float64(numbers)),
-    )
+    logarithms = np.empty(codes.shape, np.float32)
+    numbers = np.ascontiguousarray(as_float64(numbers))
     scan(Dequantise(single=True), codes, [numbers], target=logarithms)
     # llama.cpp's perplexity takes a label on the floor at its word, which adds next to no mass.
     place = labels[..., None]

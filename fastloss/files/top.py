@@ -36,17 +36,11 @@ def open_top(name: str, path: Path, metadata: Mapping[str, str]) -> list[Shard]:
     sizes = [math.prod(shard["rows"]) for shard in described]
     lengths = [length for shard in described for length in shard["rows"]]
     whole = all(type(length) is int and length >= 0 for length in lengths)
-    if not (
-        described
-        and whole
-        and tensors[1].shape == tensors[0].shape
-        and sum(sizes) == math.prod(stored)
-    ):
+    fits = tensors[1].shape == tensors[0].shape and sum(sizes) == math.prod(stored)
+    if not (described and whole and fits):
         raise ValueError("its tensors do not have the shapes that its metadata gives")
-    shards = []
-    for number, (shard, first) in enumerate(
-        zip(described, itertools.accumulate([0, *sizes]), strict=False)
-    ):
+    shards, starts = [], itertools.accumulate([0, *sizes])
+    for number, (shard, first) in enumerate(zip(described, starts, strict=False)):
         own = [
             x._replace(offset=x.offset + first * k * x.dtype.itemsize, shape=(*shard["rows"], k))
             for x in tensors

@@ -101,10 +101,8 @@ class _Terms(Reducer):
         alpha, beta = (f.shrinkage(old[f.name], new[f.name]) for f in (self.p, self.q))
         delta = self.step(old, new, alpha, beta)
         u, v = sums[self.totals[0]] * alpha, sums[self.totals[1]] * beta
-        m, g = (
-            where(alpha > 0, sums[self.key("M")] * alpha, 0),
-            where(beta > 0, sums[self.key("G")] * beta, 0),
-        )
+        m = where(alpha > 0, sums[self.key("M")] * alpha, 0)
+        g = where(beta > 0, sums[self.key("G")] * beta, 0)
         moved = m + where(u > 0, u * delta, 0)
         # Beyond a step of 1, V - U - M has no small remainder to lose, and e^delta may overflow.
         near, remainder = abs(delta) < 1, exp_and_remainder(delta)[1]
@@ -232,12 +230,8 @@ class LogitTerms(_Terms):
         return type(self)(self.p, self.q, centre=centre)
 
     def visit(self, at: Step) -> None:
-        z, w, z_peak, w_peak = (
-            at[self.p.name],
-            at[self.q.name],
-            self.peak(self.p, at),
-            self.peak(self.q, at),
-        )
+        z, w = at[self.p.name], at[self.q.name]
+        z_peak, w_peak = self.peak(self.p, at), self.peak(self.q, at)
         # Where u is nothing beside v, raise it to e^-cap·v, so that v = u·e^x holds there too.
         # That adds cap·e^-cap·V/U to the result: under a rounding while V/U is below 2e4.
         cap = 30 if z.kind == F32 else 60

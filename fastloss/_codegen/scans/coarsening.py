@@ -24,7 +24,7 @@ _RUN = 16  # Terms that are added before they go into float64.
 _TAIL_ERROR = 2e-6  # In float32: 20 roundings of exp and its argument, and those of a run.
 # A leftover that servers' float32 log-probabilities give a row without a tail, in any dtype.
 _SERVED_ROUNDING = 1e-5
-LEAST_MASS = 1e-12  # Of the listed classes. Raw logits far below 0 have less, and no true top has.
+_LEAST_MASS = 1e-12  # Of the listed classes. Raw logits far below 0 have less, but no true top.
 
 
 class Parameter(Index):
@@ -99,7 +99,7 @@ class Coarsen(_Coarsening):
         share = Variable.of(self._model(row, listed, q, self.real, checks=True))
         leftover, sound = self._reference(row, listed, p)
         keeps = row.parameter(Parameter.KEEPS_TAIL) > 0
-        sound &= ~keeps | (leftover <= 1 - LEAST_MASS)
+        sound &= ~keeps | (leftover <= 1 - _LEAST_MASS)
         if self.single and self.logits:
             p.tail.store(_log(leftover))
             with when(keeps & self._needs_float64(p, q, leftover, share.get()), likely=False):
@@ -107,9 +107,8 @@ class Coarsen(_Coarsening):
         # A leftover that may be all rounding is no evidence of mass where the model has less.
         rounding = row.parameter(Parameter.ROUNDING)
         rounding = where(share.get() > 0, rounding, maximum(rounding, _SERVED_ROUNDING))
-        rounding = where(
-            listed.count.get() < row.classes, rounding, row.parameter(Parameter.EXCESS)
-        )
+        has_tail = listed.count.get() < row.classes
+        rounding = where(has_tail, rounding, row.parameter(Parameter.EXCESS))
         leftover = where(leftover <= rounding, minimum(leftover, share.get()), leftover)
         p.tail.store(where(sound, _log(where(keeps, leftover, 0)), math.nan))
         with when(~keeps & (share.get() >= 0)):
@@ -204,10 +203,8 @@ class Spread(_Coarsening):
         real, listed = self.real, Listing(row)
         slopes, ends = row.table(2, row.listed + 1), _Coarse(row, 1, 2)
         peak, total = (ends[place].load(F64) for place in (0, 1))
-        scale, pull = (
-            row.parameter(Parameter.INVERSE_TEMPERATURE),
-            (slopes + row.listed * 8).load(F64),
-        )
+        scale = row.parameter(Parameter.INVERSE_TEMPERATURE)
+        pull = (slopes + row.listed * 8).load(F64)
         pull = where(pull.equals(0), 0, pull * scale / total) if self.logits else pull
         with row.blocks(real, 0, copied=False) as piece:
             with loop(0, piece.steps) as step:

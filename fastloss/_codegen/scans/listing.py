@@ -44,10 +44,8 @@ class Listing:
         with repeat(lambda: following.get() >= 0):
             index = self.index(place := following.get())
             if checks:
-                stamp, seen = (
-                    self._row.number * self._blocks + number + 1,
-                    self._stamps + index % BLOCK * 8,
-                )
+                stamp = self._row.number * self._blocks + number + 1
+                seen = self._stamps + index % BLOCK * 8
                 self.sound.set(self.sound.get() & ~seen.load(I64).equals(stamp))
                 seen.store(stamp)
             yield place, piece.element(index)
