@@ -99,7 +99,7 @@ def test_the_first_bad_index_is_named_whichever_thread_finds_it(order):
         (lambda: fl.entropy([10**400, 1]), "too large for float64"),
         (lambda: L(HALVES, np.ones(2)), "temperature must be"),
         (lambda: fl.penalty([np.nan]), "it must be a number$"),
-        (lambda: fl.compare(L([np.nan, 0]), [1, 0]), "to mask a class$"),
+        (lambda: fl.compare(L([np.nan, 0]), [1, 0]), "to mask a class; .* errors='nan'$"),
         (lambda: fl.compare([1], [1], normalize=np.False_), "None or True"),
         (lambda: fl.set_num_threads(0), "at least 1"),
     ],

@@ -85,7 +85,7 @@ class _Binary(Pointwise):
     keyword_arrays = SAMPLE_WEIGHT, "pos_weight"
 
     def compute(self, arguments: Sequence[Any], *rest: Any) -> Any:
-        if arguments[-1] is not None and isinstance(arguments[-1], Mapping):
+        if (pos_weight := arguments[3]) is not None and isinstance(pos_weight, Mapping):
             raise TypeError("pos_weight is no dict by label: pass one number, or one a column")
         return compute(self, arguments, *rest)
 
