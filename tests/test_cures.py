@@ -231,6 +231,11 @@ CASES = [
     ),
     case(
         fl.sampled_kl,
+        {"log_p": log(CHANCES), "log_q": CHANCES},
+        {"logarithms": 0, "densities": np.expm1(d := CHANCES - log(CHANCES)) - d},
+    ),
+    case(
+        fl.sampled_kl,
         {"log_p": CHANCES, "log_q": CHANCES / 2},
         {"logarithms": log(2) - 0.5, "densities": np.expm1(-CHANCES / 2) + CHANCES / 2},
     ),

@@ -6,6 +6,7 @@ import mpmath as mp
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from numpy import inf, log, nan
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
@@ -249,3 +250,35 @@ def test_refusals():
     ):
         with pytest.raises((ValueError, TypeError), match=message):
             call()
+
+
+def test_samples_with_other_names_are_refused(rng):
+    frame = pd.DataFrame(rng.dirichlet(np.ones(4), 3), ["x", "y", "z"])
+    top, back = fl.top_k(frame, 2), pd.Series([1, 0, 1], ["z", "y", "x"])
+    parts = [pd.DataFrame(x, frame.index) for x in (top.indices, top.log_probabilities)]
+    cube = xr.DataArray(rng.dirichlet(np.ones(4), (3, 3)), dims=("text", "token", "class"))
+    of_cube = fl.top_k(cube.assign_coords(token=[7, 8, 9]), 2)
+    for call in (
+        lambda: fl.kl_divergence(top, frame[::-1]),
+        lambda: fl.kl_divergence(top[::-1], frame),
+        lambda: fl.kl_divergence(top[:1], frame[1:2]),
+        lambda: fl.kl_divergence(fl.top_k(frame.T, 2, axis=0), frame[::-1]),
+        lambda: fl.kl_divergence(TopK(parts[0], parts[1][::-1]), frame.values),
+        lambda: fl.kl_divergence(top, frame.values, sample_weight=back),
+        lambda: fl.kl_divergence(top, frame.values, groups=back, reduction="sum"),
+        lambda: fl.compare(top, frame[::-1]),
+        lambda: fl.compare(top, frame.values, back.to_frame()),
+        lambda: fl.compare(top, frame.values, mask=back),
+        lambda: fl.js_divergence(of_cube, cube.transpose("token", "text", "class")),
+        lambda: fl.js_divergence(of_cube[0], cube[0].assign_coords(token=[9, 8, 7])),
+    ):
+        with pytest.raises(ValueError, match="name their samples differently"):
+            call()
+    for p, q, options in (
+        (top[::-1], frame[::-1], {"sample_weight": back}),
+        (top[[2, 0]], frame.iloc[[2, 0]], {}),
+        (TopK(*parts), frame, {}),
+        (of_cube[1:, :2], cube[1:, :2].assign_coords(token=[7, 8]), {"axis": "class"}),
+        (of_cube[np.eye(3, dtype=bool)], cube.values[np.eye(3, dtype=bool)], {}),
+    ):
+        assert fl.kl_divergence(p, q, **options).max() < 1e-15

@@ -1,10 +1,36 @@
 """A distribution of which only the likeliest classes are known."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
+from .names import Names, listed
 from .options import choice
 
 TOP_K_SERVES = "which serves only as p of cross_entropy, kl_divergence, js_divergence and compare"
+
+
+class RowAxis(NamedTuple):
+    dim: Any = None  # Its own name, in xarray.
+    names: Names | None = None
+
+
+def _picked(axes: tuple[RowAxis, ...], shape: tuple[int, ...], index: Any) -> tuple[RowAxis, ...]:
+    """An axis keeps its names if indexing leaves it an axis of its own."""
+    grids = np.indices(shape, sparse=True)
+    places = [np.broadcast_to(grid, shape)[index] for grid in grids[:-1]]
+    if not places or not places[0].size:
+        return ()
+    found = [RowAxis()] * (places[0].ndim - 1)
+    for number, ((dim, names), own) in enumerate(zip(axes, places, strict=False)):
+        lines = [np.moveaxis(own, axis, -1)[(0,) * len(found)] for axis in range(len(found))]
+        varying = [axis for axis, line in enumerate(lines) if np.ptp(line)]
+        if not varying and len(found) == len(places) and len(lines[number]) == 1:
+            varying = [number]
+        if len(varying) == 1:
+            every = None if names is None else listed(names)
+            found[varying[0]] = RowAxis(dim, every and [every[i] for i in lines[varying[0]]])
+    return tuple(found)
 
 
 class TopK:
@@ -20,7 +46,7 @@ class TopK:
     2.0
     """
 
-    __slots__ = ("indices", "log_probabilities", "names", "tail")
+    __slots__ = ("indices", "log_probabilities", "names", "rows", "tail")
 
     def __init__(
         self, indices: Any, log_probabilities: Any, tail: Literal["bucket", "drop"] = "bucket"
@@ -28,10 +54,12 @@ class TopK:
         self.indices, self.log_probabilities = indices, log_probabilities
         self.tail = choice("tail", tail, "bucket", "drop")
         self.names: Any = None  # Of all the classes, if `top_k` took it from a frame.
+        self.rows: tuple[RowAxis, ...] = ()  # Likewise.
 
     def __getitem__(self, index: Any) -> TopK:
         part = TopK(self.indices[index], self.log_probabilities[index], self.tail)
         part.names = self.names
+        part.rows = self.rows and _picked(self.rows, self.indices.shape, index)
         return part
 
     __iter__ = None  # Or `indices, values = top` would unpack two rows.

@@ -4,7 +4,7 @@ import itertools
 import math
 import mmap
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -126,9 +126,9 @@ class _Graph:
         ambiguity = self.call.ambiguity
         assert ambiguity
         literals = {name: da.asarray(value) for name, value in self._literals.items()}
-        found = ambiguity.found_in(literals | self._arrays)
+        found = ambiguity.flags_of(literals | self._arrays)
         return found.map_blocks(
-            partial(_refuse, self._loss, ambiguity.error), meta=np.empty((), bool)
+            partial(_refuse, self._loss, ambiguity.errors), meta=np.empty((), int)
         )
 
     @property
@@ -212,11 +212,11 @@ def _first(block: Array, _: Any) -> Array:
     return block
 
 
-def _refuse(loss: Roles, make_error: Callable[[], InputError], ambiguous: Any) -> Any:
-    if ambiguous:
+def _refuse(loss: Roles, errors: Mapping[int, Callable[[], InputError]], flags: Any) -> Any:
+    if make_error := errors.get(int(flags)):
         (error := make_error()).keep(loss.offered)
         raise error
-    return ambiguous
+    return flags
 
 
 def _is_mapped(array: Any) -> bool:

@@ -10,7 +10,7 @@ from .argument import Argument
 Along = tuple[Argument, int]  # An argument, and one of its axes that has names.
 
 
-def _agree(a: names.Names, b: names.Names) -> bool:
+def agree(a: names.Names, b: names.Names) -> bool:
     if len(a) != len(b) or names.are_equal(a, b):  # Unequal lengths broadcast, or are refused.
         return True
     if names.is_default(a):
@@ -41,7 +41,7 @@ def check_samples(along: Sequence[Along]) -> None:
     """Check the names that arguments have along one axis of the samples."""
     for first, second in itertools.combinations(along, 2):
         a, b = (argument.names(axis) for argument, axis in (first, second))
-        if not _agree(a, b):
+        if not agree(a, b):
             raise InputValueError(
                 f"{first[0].name} and {second[0].name} name their samples differently: "
                 f"{names.show(a)} and {names.show(b)}",

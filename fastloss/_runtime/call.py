@@ -69,9 +69,10 @@ class Binding(NamedTuple):
 class Ambiguity(NamedTuple):
     """Values that, as a whole, have two readings."""
 
-    flags: int  # The formula's flags that show it.
-    error: Callable[[], InputError]
-    found_in: Callable[[Mapping[str, Any]], Any]  # The same test, on lazy arguments.
+    errors: Mapping[
+        int, Callable[[], InputError]
+    ]  # For each set of the formula's flags that shows it.
+    flags_of: Callable[[Mapping[str, Any]], Any]  # The same flags, of lazy arguments.
 
 
 @dataclass

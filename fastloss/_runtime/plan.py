@@ -113,13 +113,14 @@ class Plan:
 
     def _judge(self, arrays: list[Array], workspace: Array, status: int) -> None:
         call, invalid = self._call, status & _INVALID and self._call.raises
-        if not (invalid or (call.ambiguity and status // _FLAG == call.ambiguity.flags)):
+        unclear = call.ambiguity and call.ambiguity.errors.get(status // _FLAG)
+        if not (invalid or unclear):
             return
         given = {n: a for n, a in zip(self._names, arrays, strict=True) if a is not None}
         if call.sizer and given[call.sizer].shape != call.shape:
             raise NeedsOwnPlan
-        if call.ambiguity and not invalid:
-            raise call.ambiguity.error()
+        if unclear and not invalid:
+            raise unclear()
         parameters = dict(zip(call.parameters, given[PARAMETERS].tolist(), strict=True))
         if call.class_axis is None:  # The elements are searched anew.
             raise call.explain(given, parameters, ())

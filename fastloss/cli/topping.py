@@ -43,8 +43,9 @@ def keep_top(given: argparse.Namespace) -> int:
     sources = [open_source(text) for text in (given.file, given.mask) if text is not None]
     for shard in sources[0]:
         form.check(shard, sources[0][0])
-    if sources[0][0].kind == "top" or any(source[0].kind != "array" for source in sources[1:]):
-        raise RefusalError(f"{sources[-1][0].name} is no array")
+    for number, (first, *_) in enumerate(sources):
+        if first.kind == "top" or (number and first.kind != "array"):
+            raise RefusalError(f"{first.name} is no array")
     steps = list(zip(*lined_up(sources), strict=True))
     for shard, mask in steps if given.mask else ():
         check_rows(mask, mask.shape, shard, "a mask")

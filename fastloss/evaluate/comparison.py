@@ -12,6 +12,7 @@ from .._codegen.formula import Formula
 from .._inputs import cures
 from .._inputs.arrays import Array, as_float64
 from .._inputs.errors import Cure, InputError, InputValueError
+from .._inputs.logits import Logits
 from .._inputs.options import Axis, Errors, choice, integer
 from .._inputs.top_k import TopK
 from .._interop.blocks import map_rows
@@ -29,7 +30,7 @@ from ..lang.rows import Rowwise
 from ..lang.signatures import Data
 from ..losses.coarse import by_rows
 from ..losses.kl import KL, kl_divergence
-from ..losses.listed import arrays_of, refuse_names
+from ..losses.listed import arrays_of, check_names
 from .comparison_terms import MASK, TOP, TOP_K, Comparison, Scores
 from .figures import checked_percentiles
 from .report import Report
@@ -135,13 +136,15 @@ def _from_top_k(
     """The model's own figures come from its whole rows, and the KL from the coarse ones."""
     q, labels, mask, _, groups = arguments
     axis, normalize, _, errors, *_ = values
-    refuse_names([("p.indices", top.indices), ("q", q)])
-    rows = by_rows("q", q, axis)[0].shape[:-1]
+    model, number = by_rows("q", q, axis)
+    check_names(top, q, number, model.ndim, {"labels": labels, MASK: mask, GROUPS: groups})
+    rows = model.shape[:-1]
     best = np.broadcast_to(map_rows(_top_class, 1, float, *arrays_of(top, rows))[..., 0], rows)
     found = compute(_SCORES, (q, labels, mask, best, groups), values, None, request, None, classes)
-    options = {"axis": axis, "normalize": normalize, "errors": errors}
+    options = {"normalize": normalize, "errors": errors}
+    model = Logits(model, q.temperature) if isinstance(q, Logits) else model
     try:
-        kl = kl_divergence(top, q, sample_weight=found["counted"], **options)
+        kl = kl_divergence(top, model, sample_weight=found["counted"], **options)
     except InputError as error:
         error.keep(_COMPARE.offered)
         raise

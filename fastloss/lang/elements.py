@@ -65,9 +65,8 @@ class Pointwise(Declaration):
         for residue in set(graph.data_of("operand")) - inputs.keys():
             bindings[residue] = bindings[residue.removesuffix(" residue")]._replace(residue=True)
         if weights := inputs.get(SAMPLE_WEIGHT):
-            shapes.sample_axes(
-                SAMPLE_WEIGHT, weights, every, shape, request.whole
-            )  # For its checks.
+            # Only for its checks.
+            shapes.sample_axes(SAMPLE_WEIGHT, weights, every, shape, request.whole)
         for name in (name for name in self.keyword_arrays if name in inputs):
             bindings[name] = shapes.weights_of_elements(name, inputs[name], shape)
 

@@ -1,6 +1,6 @@
 """Losses whose truth may be a `TopK`: they are taken of both sides' coarse rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
@@ -18,8 +18,9 @@ from .._inputs.outputs import as_output, check_shape, deliver
 from .._inputs.top_k import TopK
 from .._interop.blocks import map_rows
 from .._interop.compute import fill
+from .._interop.row_names import check_rows, row_axes
 from .._runtime import dispatch
-from .._runtime.call import Request, Shape
+from .._runtime.call import GROUPS, Request, Shape
 from ..lang import shapes
 from ..lang.rows import Rowwise
 from .coarse import (
@@ -51,13 +52,24 @@ def arrays_of(top: TopK, rows: Shape) -> tuple[Any, Any]:
     return indices, given
 
 
-def refuse_names(named: Sequence[tuple[str, Any]]) -> None:
-    """Coarse rows have no names, so they could not be matched."""
-    if len(found := [name for name, value in named if dispatch.has_names(value)]) > 1:
+def check_names(top: TopK, q: Any, axis: int, ndim: int, per_row: Mapping[str, Any]) -> None:
+    """Coarse rows have no names, so these must agree beforehand. q has `ndim` dimensions."""
+    own = None if top.names is None else class_names("q", q, axis)
+    if own is not None and not names.are_equal(own, top.names):
         raise ValueError(
-            f"the names of {' and '.join(found)} cannot be matched beside a TopK: to pair by "
-            "position, pass np.asarray of each"
+            f"p was taken from the classes {names.show(top.names)}, but q has "
+            f"{names.show(own)}: give q the same, in that order"
         )
+    named = {
+        "p": top.rows,
+        INDICES: row_axes(INDICES, top.indices, -1),
+        LOG_PROBABILITIES: row_axes(LOG_PROBABILITIES, top.log_probabilities, -1),
+        "q": row_axes("q", q, axis),
+    }
+    for name, value in per_row.items():
+        axes = row_axes(name, value)
+        named[name] = axes[:axis] + axes[axis + 1 :] if len(axes) == ndim else axes
+    check_rows(named)
 
 
 class _Pair:
@@ -65,12 +77,8 @@ class _Pair:
 
     def __init__(self, loss: Rowwise, given: dict[str, Any], options: dict[str, Any]) -> None:
         top, (model, self.axis) = given["p"], by_rows("q", given["q"], options["axis"])
-        own = None if top.names is None else class_names("q", given["q"], self.axis)
-        if own is not None and (len(own) != len(top.names) or not names.are_equal(own, top.names)):
-            raise ValueError(
-                f"p was taken from the classes {names.show(top.names)}, but q has "
-                f"{names.show(own)}: give q the same, in that order"
-            )
+        per_row = {name: given[name] for name in (SAMPLE_WEIGHT, GROUPS)}
+        check_names(top, given["q"], self.axis, model.ndim, per_row)
         rows = model.shape[:-1]
         indices, logarithms = arrays_of(top, rows)
         listed, self.dtype = indices.shape[-1], result_dtype(model.dtype, logarithms.dtype)
@@ -147,7 +155,6 @@ class TakesTopK(Rowwise):
         for name in self.unlisted:
             if (found := (given | options)[name]) is not None and (name in given or found != 0):
                 raise ValueError(f"{name} needs each class of p, which a TopK does not have")
-        refuse_names([*given.items(), (INDICES, given["p"].indices)])
 
 
 def _wanted(weights: Any, rows: Shape) -> list[Any]:

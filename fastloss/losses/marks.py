@@ -27,7 +27,7 @@ def are_possible(inputs: Mapping[str, Input], settings: Settings, request: Reque
 
 
 def ambiguity(q: Input, axis: int) -> Ambiguity:
-    return Ambiguity(_SEVERAL_IN_A_ROW, partial(_error, q.logits), partial(_has_several, axis))
+    return Ambiguity({_SEVERAL_IN_A_ROW: partial(_error, q.logits)}, partial(_flags, axis))
 
 
 class Marks(Reducer):
@@ -54,9 +54,9 @@ class Flagged(Formula):
         return replace(self.inner(rows), flags=Marks().flags(rows.sweep(Marks())))
 
 
-def _has_several(axis: int, arrays: Mapping[str, Any]) -> Any:
+def _flags(axis: int, arrays: Mapping[str, Any]) -> Any:
     p, counts = arrays["p"], arrays.get(SAMPLE_WEIGHT, 1) > 0
-    return ((p.sum(axis) > 1) & counts).any() & ~((p.max(axis) > 1) & counts).any()
+    return ((p.sum(axis) > 1) & counts).any() + 2 * ((p.max(axis) > 1) & counts).any()
 
 
 def _error(of_logits: bool) -> InputValueError:

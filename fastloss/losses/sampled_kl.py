@@ -3,13 +3,16 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from .. import lang
 from .._codegen.elements import Elements
 from .._codegen.formula import Step
 from .._codegen.simd import remainders
-from .._codegen.simd.lanes import Lanes
+from .._codegen.simd.lanes import Lanes, maximum
 from .._inputs import cures
 from .._inputs.errors import InputValueError
 from .._runtime.call import Ambiguity, Call, Input, Request, Settings
@@ -25,28 +28,36 @@ _ROUNDING = 1e-6  # The log-probability of a certain sample may be this far abov
 define("exp remainder", remainders.of_exp, lambda t, y, x: t * lang.expm1(x), grows=True)
 
 
+_SIDES = "log_p", "log_q"
+# The sides that look like probabilities, by the flags of `_Range`, whose first is the lowest bit.
+_SUSPECTS = {0b0001: _SIDES, 0b1001: _SIDES[:1], 0b0101: _SIDES[1:]}
+
+
 @dataclass(frozen=True)
 class _Range:
-    """Flags whether some log_p is positive, and whether some is outside 0 to 1."""
+    """Flags whether some number is positive, or above 1, and whether each side has a negative."""
 
     def visit(self, at: Step) -> None:
-        at.least("lowest", at["log_p"])
-        at.least("-highest", -at["log_p"])
+        at.least("-highest", -maximum(at["log_p"], at["log_q"]))
+        for side in _SIDES:
+            at.least(f"lowest {side}", at[side])
 
-    def take_flags(self, sums: dict[str, Lanes]) -> tuple[Lanes, Lanes]:
-        lowest, highest = sums.pop("lowest"), -sums.pop("-highest")
-        return highest > _ROUNDING, (lowest < 0) | (highest > 1)
-
-
-def _are_probabilities(arrays: Mapping[str, Any]) -> Any:
-    x = arrays["log_p"]
-    return (x > _ROUNDING).any() & ~((x < 0) | (x > 1)).any()
+    def take_flags(self, sums: dict[str, Lanes]) -> tuple[Lanes, ...]:
+        highest = -sums.pop("-highest")
+        return highest > _ROUNDING, highest > 1, *(sums.pop(f"lowest {x}") < 0 for x in _SIDES)
 
 
-def _error() -> InputValueError:
+def _flags(arrays: Mapping[str, Any]) -> Any:
+    p, q = (arrays[side] for side in _SIDES)
+    tests = np.fmax(p, q) > _ROUNDING, np.fmax(p, q) > 1, p < 0, q < 0
+    return sum(test.any() * 2**bit for bit, test in enumerate(tests))
+
+
+def _error(sides: tuple[str, ...]) -> InputValueError:
     return InputValueError(
-        "log_p lies between 0 and 1 throughout, as probabilities do and their logarithms do not",
-        [cures.logarithms("log_p", "log_q"), cures.OF_DENSITIES],
+        f"all of {' and '.join(sides)} lies between 0 and 1, as probabilities do and their "
+        "logarithms do not",
+        [cures.logarithms(*sides), cures.OF_DENSITIES],
     )
 
 
@@ -56,7 +67,8 @@ class _SampledKL(Pointwise):
         assert isinstance(call.formula, Elements)
         if request.whole and "densities" not in settings.facts:
             call.formula = replace(call.formula, watch=_Range())
-            call.ambiguity = Ambiguity(0b01, _error, _are_probabilities)
+            errors = {flags: partial(_error, sides) for flags, sides in _SUSPECTS.items()}
+            call.ambiguity = Ambiguity(errors, _flags)
         return call
 
 
@@ -67,7 +79,7 @@ def sampled_kl(
     """``eᵈ - 1 - d`` with ``d = log_q - log_p``, which reinforcement learning calls k3.
 
     Over samples that were drawn from p, its mean estimates KL(p‖q), and no term is negative. `base`
-    gives the unit of the result. A log_p that looks like probabilities raises, unless `densities`
+    gives the unit of the result. A side that looks like probabilities raises, unless `densities`
     says that it holds log-densities. The other options are those of `l1_loss`.
 
     >>> import fastloss as fl

@@ -15,6 +15,7 @@ from .._inputs.logits import Logits
 from .._inputs.options import Axis, Errors, choice, integer
 from .._inputs.top_k import TopK
 from .._interop.blocks import map_rows
+from .._interop.row_names import row_axes
 from .._runtime.scans import scan
 from ..lang.signatures import Data
 from .coarse import by_rows, class_names, moved_back
@@ -90,5 +91,5 @@ def top_k(
         top = TopK(*finder.arrays(array)) if type(array) is np.ndarray else finder.in_blocks(array)
     except InvalidValueError as error:
         raise moved_back(error, axis) from None
-    top.names = class_names("p", p, axis)
+    top.names, top.rows = class_names("p", p, axis), row_axes("p", p, axis)
     return top
