@@ -12,6 +12,9 @@ from .evaluate.comparison import compare
 from .evaluate.objectives import grad_and_hessian, structural_risk, value_and_grad
 from .evaluate.report import Report
 from .files.sources import load
+from .integrations import njit as _njit  # noqa: F401  It registers with Numba.
+from .integrations.boosting import boosting_objective
+from .integrations.scoring import scorer
 from .losses import ufuncs as _ufuncs
 from .losses.binary import binary_cross_entropy
 from .losses.brier import brier_score
@@ -47,6 +50,7 @@ __all__ = [
     "Report",
     "TopK",
     "binary_cross_entropy",
+    "boosting_objective",
     "brier_score",
     "compare",
     "continuous_kl",
@@ -76,6 +80,7 @@ __all__ = [
     "renyi_divergence",
     "renyi_entropy",
     "sampled_kl",
+    "scorer",
     "self_information",
     "set_num_threads",
     "softmax",

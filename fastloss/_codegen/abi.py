@@ -14,10 +14,11 @@ from .simd.lanes import F32, F64, Kind, size_of
 from .simd.storage import Storage
 
 FIRST_OPERAND = 3  # Among a kernel's arrays.
-# Operands and a parameter that belong to no loss. No declaration can have these names.
-SAMPLE_WEIGHT, DIVISOR = "sample_weight", "mean's divisor"
+# Operands and parameters that belong to no loss. No declaration can have these names.
+SAMPLE_WEIGHT, SEED = "sample_weight", "derivative's seed"
 VALUE, WEIGHT, MEAN = "row's value", "row's weight", "row's mean"
 FACTOR = "unit factor"  # Multiplies every result.
+DAMPING = "Hessian's damping"  # If given, Hessians are made positive and multiplied by it.
 
 
 class Index(IntEnum):

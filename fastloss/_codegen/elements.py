@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from .abi import DIVISOR, FACTOR, SAMPLE_WEIGHT, SPREAD, Workspace
+from .abi import FACTOR, SAMPLE_WEIGHT, SEED, SPREAD, Workspace
 from .formula import EACH_ELEMENT, Derivative, Formula, Outcome, Rows, Step, Visit
-from .group import Group
-from .samples import Samples, checked
+from .group import Group, is_immoderate
+from .samples import Samples, checked, damped
 from .simd.lanes import F32, Lanes, is_nan, where
 
 # Times a weight within this of 1, a term that float32 has flushed (below 1e-38) is under the
@@ -65,8 +65,9 @@ class Elements(Formula):
 
     def __call__(self, rows: Rows) -> Outcome:
         assert isinstance(rows, Group)
-        weighted, divided = (name in rows.elementwise for name in (SAMPLE_WEIGHT, DIVISOR))
+        weighted, seeded = (name in rows.elementwise for name in (SAMPLE_WEIGHT, SEED))
         factor, narrow = rows.parameter(FACTOR), rows.real == F32
+        scale = factor * rows.args.posted(Workspace.SCALE)
         # In float64 both traces are the same, and the input may be gone by the second.
         outputs = () if rows.precise and not rows.args.spec.single else rows.derivatives
 
@@ -86,18 +87,18 @@ class Elements(Formula):
                 centre = rows.args.posted(Workspace.CENTRE)
                 for key, term in samples.moments(factor, weight, centre).items():
                     at.add(key, term)
-            share = where(at[DIVISOR] > 0, weight / at[DIVISOR], 0) if divided else weight
+            seed = weight * scale * at[SEED] if seeded else weight * scale
+            counted, filler = samples.seeded(seed, rows.real)
             for output in outputs:
                 if output == EACH_ELEMENT:
                     at.write(str(output), samples.value * factor)
                     continue
-                found = grad(output, share * (factor * rows.args.posted(Workspace.SCALE)))
-                found = where(samples.counted, found, samples.filler(rows.real))
-                at.write(str(output), found)
+                found = where(counted, grad(output, seed), filler)
+                at.write(str(output), damped(rows.args, output, found, seed))
                 if narrow:
                     at.add(f"size of {output}", found, found)
 
-        operands = (*self.term.operands, *[SAMPLE_WEIGHT] * weighted, *[DIVISOR] * divided)
+        operands = (*self.term.operands, *[SAMPLE_WEIGHT] * weighted, *[SEED] * seeded)
         sums = dict(rows.sweep(Visit(dict.fromkeys(operands), visit), wide=True))
         flags, value = self.watch.take_flags(sums) if self.watch else (), sums.pop("sum")
         weight = sums.pop("weight") if weighted else value.like(rows.classes)
@@ -110,5 +111,7 @@ class Elements(Formula):
         if weighted:
             heaviest = -sums["-heaviest"]
             good &= (heaviest <= _HEAVIEST) & ((heaviest >= 1 / _HEAVIEST) | heaviest.equals(0))
+        if set(outputs) - {EACH_ELEMENT}:
+            good &= ~is_immoderate(scale)
         sums = {key: sums[key] for key in ("count", *SPREAD)} if self.moments else {}
         return Outcome(value, good & self.term.fits(rows), weight, moments=sums, flags=flags)

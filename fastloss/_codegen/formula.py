@@ -14,8 +14,9 @@ type Named = Mapping[str, Lanes]
 # For each operand, the stored value that adds nothing to any sum, which pads the end of a row.
 # With None, the end is masked instead.
 type Reads = Mapping[str, float | None]
-# The terms that one accumulator adds before it is emptied, in a sweep with `cancelling` sums.
-CAREFUL_RUN = 8
+# The terms that one accumulator adds before it is emptied, which bounds its rounding error; and the
+# same in a sweep with `cancelling` sums.
+RUN, CAREFUL_RUN = 16, 8
 
 
 class Derivative(NamedTuple):
@@ -148,6 +149,11 @@ class Formula:
     def is_serial(self) -> bool:
         """Whether each step waits for the last, so that more vectors should be under way."""
         return False
+
+    @property
+    def orders(self) -> int:
+        """Of a hand-made one, how many derivatives by its last operand it has."""
+        return 1
 
     def fits_float32(self, classes: int) -> bool:
         return True

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from .abi import FACTOR, MEAN, SAMPLE_WEIGHT, VALUE, WEIGHT, Status, Workspace
+from .abi import FACTOR, MEAN, SAMPLE_WEIGHT, SEED, VALUE, WEIGHT, Status, Workspace
 from .args import KernelArgs
 from .formula import Derivative, Named, Outcome, Reducer, Step, Visit
 from .refs import Ref
-from .samples import Samples, checked
+from .samples import Samples, checked, damped
 from .simd.control import Variable, when
 from .simd.lanes import F32, F64, Kind, Lanes, constant, maximum, where
 from .split import SplitReduction
@@ -17,6 +17,11 @@ from .sweep import Sweep
 # Hand-made gradients lift a divisor by up to 2^60 (1e18). Times that, or times a gradient as small,
 # a scale within this of 1 stays in float32's range (1e±38).
 _LARGEST_SCALE = 1e20
+
+
+def is_immoderate(scale: Lanes) -> Lanes:
+    size = abs(scale)
+    return (size > 0) & (size < 1 / _LARGEST_SCALE) | (size > _LARGEST_SCALE)
 
 
 @dataclass
@@ -81,6 +86,8 @@ def evaluate(
     weight, rows.active = _weights(rows, formula.counted(rows))
     held = Variable.of(where(own, weight, 0)).evict()
     scale = weight * (factor * args.posted(Workspace.SCALE))
+    if SEED in refs.keys() - rows.elementwise:
+        scale *= rows.column(SEED)
 
     outcome = formula(rows)
     flags = [rows.active & flag for flag in outcome.flags]
@@ -88,7 +95,7 @@ def evaluate(
     results = {key: Variable.of(value.to(F64)) for key, value in _results(outcome).items()}
     if outcome.grads and spec.derivatives:
         if spec.single:
-            doubt |= rows.active & ((scale < 1 / _LARGEST_SCALE) | (scale > _LARGEST_SCALE))
+            doubt |= rows.active & is_immoderate(scale)
         overflowed = _differentiate(replace(rows, active=present & ~doubt), outcome, weight, scale)
         doubt |= rows.active & overflowed
     with when(doubt.any(), likely=False):
@@ -154,14 +161,14 @@ def _add(tally: Mapping[str, Variable], terms: Named) -> None:
 
 def _differentiate(rows: Group, outcome: Outcome, weight: Lanes, scale: Lanes) -> Lanes:
     """Write the derivatives, and return the rows in which one may have overflowed."""
-    samples = Samples(outcome.value.to(F64), weight)
-    scale, filler = scale.to(rows.real), samples.filler(rows.real)
+    counted, filler = Samples(outcome.value.to(F64), weight).seeded(scale, rows.real)
+    scale = scale.to(rows.real)
     checks = rows.args.spec.formula.rewrites and rows.real == F32
 
     def write(at: Step) -> None:
         for output in rows.derivatives:
             found = outcome.grads[output](at, scale)
-            at.write(str(output), where(samples.counted, found, filler))
+            at.write(str(output), damped(rows.args, output, where(counted, found, filler), scale))
             if checks:
                 at.add(f"size of {output}", found, found)
 

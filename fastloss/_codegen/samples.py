@@ -2,14 +2,24 @@
 
 import math
 
-from .abi import SPREAD
-from .formula import Named
-from .simd.lanes import Kind, Lanes, constant, fma, is_nan, where
+from .abi import DAMPING, SPREAD
+from .args import KernelArgs
+from .formula import Derivative, Named
+from .simd.lanes import Kind, Lanes, constant, fma, is_nan, maximum, where
+
+_FLATTEST = 1e-16  # The least damped Hessian, as in XGBoost.
 
 
 def checked(weight: Lanes) -> Lanes:
     """NaN for a weight that is negative or not finite."""
     return where(weight >= 0, fma(weight, 0, weight), math.nan)
+
+
+def damped(args: KernelArgs, output: Derivative, found: Lanes, seed: Lanes) -> Lanes:
+    """A Newton step must go downhill where a loss is concave, and be finite where it is linear."""
+    if output.order != 2 or DAMPING not in args.spec.parameters:
+        return found
+    return maximum(_FLATTEST, abs(where(found.equals(0), seed, found)) * args.parameter(DAMPING))
 
 
 class Samples:
@@ -24,6 +34,11 @@ class Samples:
     def filler(self, kind: Kind) -> Lanes:
         """What stands for the results of a sample that is not counted."""
         return where(self.invalid, constant(math.nan, kind), 0)
+
+    def seeded(self, seed: Lanes, kind: Kind) -> tuple[Lanes, Lanes]:
+        """Those that have derivatives, and the others' filler. A seed of 0 wins over NaN."""
+        moves = ~seed.equals(0)
+        return self.counted & moves, where(self.invalid & moves, constant(math.nan, kind), 0)
 
     def moments(self, factor: Lanes, weight: Lanes, centre: Lanes) -> Named:
         """The terms of the standard error of a weighted mean that lies near `centre`."""

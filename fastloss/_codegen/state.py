@@ -8,8 +8,9 @@ from operator import or_
 from . import bundles
 from .formula import Named, Reducer, peak_key
 from .simd.control import loop, when
-from .simd.lanes import F64, Lanes, constant, minimum, where
+from .simd.lanes import BOOL, F64, I64, Kind, Lanes, constant, minimum, where
 from .simd.memory import Address
+from .step import VisitedStep
 
 _SLICE = 8  # Lanes that are rebased at a time, which keeps that seldom-run code short.
 
@@ -17,11 +18,20 @@ _SLICE = 8  # Lanes that are rebased at a time, which keeps that seldom-run code
 class State:
     """Which sums, minima and peaks a sweep keeps."""
 
-    def __init__(self, reducers: Sequence[Reducer], width: int) -> None:
+    def __init__(self, reducers: Sequence[Reducer], real: Kind, width: int) -> None:
         self.reducers, self.width = reducers, width
         self.peaks = {name: floor for reducer in reducers for name, floor in reducer.peaks.items()}
-        self.sums: list[str] = []
-        self.minima: list[str] = []
+        self.careful = {key for reducer in reducers for key in reducer.cancelling if real != F64}
+        reads = [entry for reducer in reducers for entry in reducer.reads.items()]
+        self.masked = any(padding is None for _, padding in reads)
+        self.paddings = {name: math.nan for name, _ in reads}
+        self.paddings |= {name: padding for name, padding in reads if padding is not None}
+        with when(constant(0, BOOL)):  # A rehearsal, to learn the keys. LLVM deletes it.
+            blank = dict.fromkeys(self.paddings, zeros := constant(0, real, width))
+            seen = VisitedStep(reducers, blank, blank, zeros)
+        self.sums = [*seen.terms, *(key for reducer in reducers for key in reducer.carries)]
+        self.minima, self.writes = list(seen.lows), list(seen.writes)
+        self.summed = self.sums + self.minima
 
     @property
     def initial(self) -> dict[str, float]:
@@ -34,6 +44,12 @@ class State:
 
     def combine(self, key: str, a: Lanes, b: Lanes) -> Lanes:
         return a + b if key in self.sums else minimum(a, b)
+
+    def fold(self, key: str, lanes: Lanes) -> Lanes:
+        """One row's value, from all its lanes. They have one peak already."""
+        if key not in self.summed:
+            return lanes.lane(constant(0, I64))
+        return (lanes.to(F64) if key in self.careful else lanes).fold(partial(self.combine, key))
 
 
 class Record:
@@ -98,5 +114,5 @@ class Record:
                     theirs[key] += errors[key]
                     error = theirs[key] - ((mine[key] + theirs[key]) - mine[key])
                     lost.store({key: where(abs(error) < math.inf, error, 0)}, first)
-            keys = state.sums + state.minima
+            keys = state.summed
             self.store({key: state.combine(key, mine[key], theirs[key]) for key in keys}, first)

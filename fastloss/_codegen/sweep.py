@@ -5,7 +5,6 @@ formula. A block is read for its peak, then summed from the cache while the next
 prefetched.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -13,13 +12,11 @@ from functools import partial
 from . import bundles
 from .abi import Header
 from .args import KernelArgs
-from .formula import CAREFUL_RUN, Named, Reducer, peak_key
+from .formula import CAREFUL_RUN, RUN, Named, Reducer, peak_key
 from .refs import Block, Ref, Tile
 from .simd.control import Variable, block, each_bit, loop, repeat, when
 from .simd.lanes import (
-    BOOL,
     F32,
-    F64,
     I32,
     I64,
     Kind,
@@ -37,8 +34,6 @@ from .simd.storage import Largest
 from .state import Record, State
 from .step import StagedStep, VisitedStep
 
-_RUN = 16  # Terms that one accumulator adds before it is emptied, which bounds its rounding error.
-
 
 class Sweep:
     def __init__(
@@ -52,19 +47,11 @@ class Sweep:
         fission: bool,
     ) -> None:
         self._again, self._fission = again, fission
-        self._careful = {key for reducer in reducers for key in reducer.cancelling if real != F64}
         self._args, self._refs, self._real, self._present = args, refs, real, present
         self._width, self._began = args.spec.width, now()
-        reads = [entry for reducer in reducers for entry in reducer.reads.items()]
-        self._masked = any(padding is None for _, padding in reads)
-        self._reads = {name: math.nan for name, _ in reads}
-        self._reads |= {name: padding for name, padding in reads if padding is not None}
-        self.state = state = State(reducers, self._width)
-        with when(constant(0, BOOL)):  # A rehearsal, to learn the keys. LLVM deletes it.
-            blank = dict.fromkeys(self._reads, self._full(0))
-            seen = VisitedStep(reducers, blank, blank, self._full(0))
-        state.sums = [*seen.terms, *(key for reducer in reducers for key in reducer.carries)]
-        state.minima, self._writes = list(seen.lows), list(seen.writes)
+        self.state = state = State(reducers, real, self._width)
+        self._careful, self._masked = state.careful, state.masked
+        self._reads, self._writes = state.paddings, state.writes
 
     def _full(self, number: float) -> Lanes:
         return constant(number, self._real, self._width)
@@ -82,17 +69,11 @@ class Sweep:
                 with when(along):
                     this_row = (1 << row).unpacked(self._width)
                     for key, result in results.items():
-                        result.set(where(this_row, self._fold(key, found[key]), result.get()))
+                        result.set(where(this_row, state.fold(key, found[key]), result.get()))
                     end.leave()
                 for key, result in results.items():
                     result.set(found[key])
         return {key: result.get() for key, result in results.items()}
-
-    def _fold(self, key: str, lanes: Lanes) -> Lanes:
-        if key in self.state.sums + self.state.minima:
-            lanes = lanes.to(F64) if key in self._careful else lanes
-            return lanes.fold(lambda a, b: self.state.combine(key, a, b))
-        return lanes.lane(constant(0, I64))
 
     def _blocks(self, row: Lanes, rows: Lanes, first: Lanes, stop: Lanes, kind: Kind) -> Named:
         args, state, size = self._args, self.state, self._args[Header.BLOCK_CLASSES]
@@ -136,10 +117,8 @@ class Sweep:
         settled = {name: peak.get() for name, peak in peaks.items()}
 
         sums = {key: Variable.of(self._full(0)) for key in state.sums}
-        kept = {
-            key: Variable.of(self._full(state.initial[key])) for key in state.sums + state.minima
-        }
-        length = CAREFUL_RUN if self._careful else _RUN
+        kept = {key: Variable.of(self._full(state.initial[key])) for key in state.summed}
+        length = CAREFUL_RUN if self._careful else RUN
         step = self._step(row, part, tiles, settled, length)
         # A vector that must be masked is a run by itself, which keeps the mask out of the loop.
         whole = part.whole if self._masked else steps

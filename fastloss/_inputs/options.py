@@ -1,6 +1,7 @@
 """Checks of scalar options."""
 
 import operator
+import sys
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -14,7 +15,18 @@ type Axes = Axis | tuple[Axis, ...] | None
 _NOT_NUMBERS = str | bytes | bool | np.bool | np.complexfloating
 
 
+def _refuse_if_recorded(name: str) -> None:
+    if sys.modules["torch"].is_grad_enabled():
+        learn = "; to learn it, pass Logits(z / temperature)" * (name == "temperature")
+        raise TypeError(
+            f"{name} requires grad, but only arrays get a gradient; to hold it constant, pass "
+            f"{name}.detach(){learn}"
+        )
+
+
 def number(name: str, value: Any, low: float, high: float, wanted: str) -> float:
+    if type(value) is not float and getattr(value, "requires_grad", False):
+        _refuse_if_recorded(name)
     try:
         if not isinstance(value, _NOT_NUMBERS) and low <= float(value) <= high:
             return float(value)

@@ -6,10 +6,38 @@ from typing import Any
 from . import cures
 from .arrays import BFLOAT16, Array
 from .errors import InputTypeError
+from .logits import Logits
+from .top_k import TopK
 
 
 def is_tensor(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def is_compiling() -> bool:
+    """Whether torch.compile is tracing this code."""
+    return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+
+
+def is_recorded(value: Any) -> bool:
+    """Whether an argument holds a tensor that autograd follows, in either of its modes."""
+    if (torch := sys.modules.get("torch")) is None:
+        return False
+    if isinstance(value, Logits | TopK):
+        value = value.values if isinstance(value, Logits) else value.log_probabilities
+    if isinstance(value, list | tuple) and value:
+        nested = isinstance(value[0], list | tuple | torch.Tensor)
+        return nested and any(map(is_recorded, value))
+    if not isinstance(value, torch.Tensor):
+        return False
+    if value.requires_grad and torch.is_grad_enabled():
+        return True
+    return torch.autograd.forward_ad.unpack_dual(value).tangent is not None
+
+
+def without_gradient(name: str, subject: str, code: str = "{}.detach()") -> InputTypeError:
+    fact = f"{name} requires grad, but {subject} has no gradient by it"
+    return InputTypeError(fact, [cures.convert(name, "to hold it constant", code)])
 
 
 def _unreadable(name: str, tensor: Any, logits: bool) -> tuple[str, str, str] | None:

@@ -32,8 +32,10 @@ def compute(
         if classes is None and is_standard():
             if loss.adapted is None or (small := arguments[loss.adapted]) is None:
                 result = dispatch.run(loss, arguments, values, out, request, centre)
-            elif is_lazy(small) or dispatch.has_names(small):  # Adapting computes, so do it once.
-                result = NotImplemented
+            elif (
+                is_lazy(small) or dispatch.has_names(small) or dispatch.is_recorded(request, small)
+            ):
+                result = NotImplemented  # Adapting computes, so do it once.
             else:
                 result = dispatch.run(loss, *loss.adapt(arguments, values), out, request, centre)
             if result is not NotImplemented:
@@ -54,6 +56,8 @@ def _compute_in_full(
     centre: float | None,
     classes: Any,
 ) -> Any:
+    if dispatch.is_recorded(request, *arguments):
+        return recorded(loss, arguments, values, out, classes)
     for name, value in zip(loss.arguments[1:], arguments[1:], strict=True):
         if isinstance(value, TopK):
             raise TypeError(f"{name} is a TopK, {TOP_K_SERVES}")
@@ -78,6 +82,19 @@ def _compute_in_full(
     value, *grads = result
     grads = [x.placement.restored(grad) for x, grad in zip(variables, grads, strict=True)]
     return (value, *grads) if out is None else (value, fill(out, grads[0], "gradient"))
+
+
+def recorded(*call: Any) -> Any:
+    from . import autograd  # It imports torch, which the caller has done.
+
+    return autograd.record(*call)
+
+
+def traced(*call: Any) -> Any:
+    """A loss's call, while torch.compile traces it."""
+    from . import operators
+
+    return operators.trace(*call)
 
 
 def fill(out: Any, result: Any, what: str) -> Any:

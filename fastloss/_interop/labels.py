@@ -1,7 +1,7 @@
 """Tell labels from a distribution by their names, and turn them into column numbers."""
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -34,8 +34,11 @@ def runs_along_classes(p: Argument, q: Argument, axis: int, classes: names.Names
     return known and not as_samples and all(isinstance(key, str) for key in keys)
 
 
-def _factorize(held: Held) -> tuple[Array, dict[int, Any]]:
-    """A small integer for each label, and the label of each that occurs."""
+def _factorize(held: Held, likely: names.Names | None = None) -> tuple[Array, dict[int, Any]]:
+    """A small integer for each label, and the label of each that occurs.
+
+    Strings are looked up among the `likely` ones first, which is far faster than sorting them.
+    """
     values = np.asarray(held.values)
     if held.vocabulary is not None:
         used = np.flatnonzero(np.bincount(values.ravel() + 1)).tolist()
@@ -53,6 +56,12 @@ def _factorize(held: Held) -> tuple[Array, dict[int, Any]]:
         codes = np.subtract(values, low, dtype=np.intp)
         used = np.flatnonzero(np.bincount(np.ravel(codes))).tolist()
         return codes, {code: code + int(low) for code in used}
+    if values.dtype.kind == "U" and likely is not None and values.size:
+        ordered = np.unique(np.array(list(map(str, names.listed(likely)))))
+        codes = np.searchsorted(ordered[:-1], values)
+        if np.array_equal(ordered[codes], values):
+            used = np.flatnonzero(np.bincount(np.ravel(codes))).tolist()
+            return codes, {code: str(ordered[code]) for code in used}
     values = as_float64(values) if values.dtype.kind == "V" else values
     ordered = np.unique(values)
     return np.searchsorted(ordered, values), dict(enumerate(map(names.key, names.listed(ordered))))
@@ -62,6 +71,12 @@ def _encode(codes: Array, labels: Mapping[int, Any], columns: Mapping[Any, int])
     table = np.full(max(labels, default=0) + 1, UNKNOWN, np.int32)
     table[list(labels)] = [columns.get(label, UNKNOWN) for label in labels.values()]
     return np.asarray(table[codes])
+
+
+def encoded(held: Held, place: Callable[[Any], int], likely: names.Names) -> Array:
+    """Each label's `place`, which is asked once for each that occurs."""
+    codes, labels = _factorize(held, likely)
+    return _encode(codes, labels, {label: place(label) for label in labels.values()})
 
 
 def _encode_block(columns: Mapping[Any, int], block: Array) -> Array:
@@ -106,7 +121,7 @@ def column_numbers(
             table = names.positions(range(len(columns))) | table  # No label can be both.
         meta = np.empty((0,) * held.values.ndim, np.int32)
         return held.values.map_blocks(partial(_encode_block, table), meta=meta)
-    codes, labels = _factorize(held)
+    codes, labels = _factorize(held, classes)
     if not (stated or _are_names(set(labels.values()) - {ignored}, columns, batch)):
         return None
     return _encode(codes, labels, table)

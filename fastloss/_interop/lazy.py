@@ -12,19 +12,17 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from .._codegen.abi import SAMPLE_WEIGHT
 from .._codegen.float_mode import in_standard_mode
 from .._codegen.formula import Derivative
 from .._inputs.arrays import Array
-from .._inputs.containers import as_array, is_lazy
+from .._inputs.containers import is_lazy
 from .._inputs.errors import InputError, InvalidValueError
 from .._inputs.logits import Logits
 from .._runtime import dispatch, gradients, groups, results, threads
-from .._runtime.call import GROUPS, Request, Shape
+from .._runtime.call import COTANGENT, GROUPS, Request, Shape
 from .roles import Roles
 
 Translate = Callable[[InvalidValueError], InvalidValueError] | None
-_DIVISOR = "mean's divisor"
 
 
 @dataclass
@@ -54,9 +52,8 @@ class _BlockCall:
             for axis, length, span in zip(axes, np.shape(block), spans, strict=True):
                 if span and axis not in self.collapsed:
                     shape[axis] = length
-        if (divisor := given.pop(_DIVISOR, None)) is not None:
-            weights = as_array(SAMPLE_WEIGHT, given.get(SAMPLE_WEIGHT, 1.0))
-            given[SAMPLE_WEIGHT] = gradients.shares(weights, divisor)
+        if self.request.derivatives:  # The seeds have taken the groups in.
+            given.pop(GROUPS, None)
         arguments = [given.get(name) for name in self.loss.arguments]
         try:
             with threads.alone():
@@ -109,6 +106,7 @@ class _Graph:
         self._values = dict(zip(loss.keywords, values, strict=True))
         self._temperatures = {n: x.temperature for n, x in given.items() if isinstance(x, Logits)}
         self.call = loss.bind(self.inputs, loss.settle(values, self._temperatures), request)
+        self.cotangent = read[COTANGENT][0] if given.pop(COTANGENT, None) is not None else None
         self._literals = {name: given[name] for name in given if self.inputs[name].weak}
         pairs = []
         for name in (names := [name for name in given if name not in self._literals]):
@@ -156,23 +154,25 @@ class _Graph:
         dtype: np.dtype[Any],
         fields: int = 0,
         centre: float | None = None,
-        divisor: tuple[Any, Shape] | None = None,
+        seed: tuple[Any, Shape] | None = None,
         **changes: Any,
     ) -> Any:
         """An array with all axes of the whole shape. The `collapsed` ones have an entry a block.
 
-        `divisor`, an array with its axes, divides the sample weights.
+        `seed`, an array with its axes, is the blocks' cotangent.
         """
         every = self.call.axes
         layouts = {n: (self.call.axes_of(n), self._temperatures.get(n)) for n in self._arrays}
         arrays = dict(self._arrays)
-        if divisor is not None:
-            arrays[_DIVISOR], layouts[_DIVISOR] = divisor[0], (divisor[1], None)
+        if seed is not None:
+            lengths = zip(seed[1], seed[0].shape, strict=True)
+            chunks = [1 if length == 1 else self._chunks[axis] for axis, length in lengths]
+            arrays[COTANGENT], layouts[COTANGENT] = seed[0].rechunk(chunks), (seed[1], None)
         work = _BlockCall(
-            self._loss,
+            self._loss if seed is None else self._loss.with_cotangent,
             self._literals,
             layouts,
-            tuple((self._values | changes).values()),
+            tuple(changes.get(name, value) for name, value in self._values.items()),
             request._replace(whole=False),
             centre,
             collapsed,
@@ -292,7 +292,7 @@ def run(
         fields = call.columns | ({} if call.groups is None else {GROUPS: np.dtype(np.int32)})
         table = graph.blocks(request, classes, np.dtype(list(fields.items()))).squeeze(classes)
         return {name: table[name] for name in fields}
-    divisor = None
+    weight = None
     if call.reduction == "none":
         value = graph.blocks(Request("value"), classes, call.dtype)
         value = value if call.keepdims else value.squeeze(classes)
@@ -303,27 +303,61 @@ def run(
         table = graph.blocks(Request("totals"), axes, np.dtype(float), 2 * max(1, count))
         sums = _sum(table, axes, float)
         sums = sums if call.groups is None else sums.reshape(-1, 2)[:count]
-        value = sums[..., 0]
+        value, weight = sums[..., 0], sums[..., 1]
         if call.reduction == "mean":
-            divisor = _divisor(graph, sums[..., 1])
-            value = da.map_blocks(_mean, value, sums[..., 1], meta=np.empty((0,) * value.ndim))
+            value = da.map_blocks(_mean, value, weight, meta=np.empty((0,) * value.ndim))
         value = value.reshape(call.result_shape) if call.groups is None else value
-    grads = [_derivative(graph, wanted, divisor) for wanted in request.derivatives]
-    return (value, *grads) if grads else value
+    if not request.derivatives:
+        return value
+    seed = _seed(graph, weight)
+    return value, *(_derivative(graph, wanted, seed) for wanted in request.derivatives)
 
 
-def _divisor(graph: _Graph, weight: Any) -> tuple[Any, Shape]:
-    call = graph.call
+def _seed(graph: _Graph, weight: Any) -> tuple[Any, Shape] | None:
+    """The cotangent of the samples' own values, with its axes."""
+    call, averages = graph.call, graph.call.reduction == "mean"
+    if graph.cotangent is None and not averages:
+        return None
+    seed = da.asarray(np.ones(()) if graph.cotangent is None else graph.cotangent)
     if (own := call.groups) is not None:
-        given = graph.groups, own, weight, (-1,)
-        return da.blockwise(groups.of_each_sample, own, *given, concatenate=True, dtype=float), own
-    axes = call.axes if weight.ndim else ()
-    return weight[tuple(slice(None) if a in call.result_axes else None for a in axes)], axes
+        gradients.check_cotangent(seed.shape, weight.shape)
+        given: Any = (
+            graph.groups,
+            own,
+            seed.rechunk(-1),
+            (-1,) * seed.ndim,
+            weight.rechunk(-1),
+            (-1,),
+        )
+        work = partial(_seeds_of_groups, averages)
+        return da.blockwise(work, own, *given, concatenate=True, meta=np.empty(0)), own
+    if seed.ndim and call.keepdims:
+        seed = seed.reshape([call.shape[axis] for axis in call.result_axes])
+    if averages:
+        axes = call.result_axes
+        given = seed, axes[: seed.ndim], weight, axes
+        seed = da.blockwise(_seeds, axes, *given, meta=np.empty((0,) * len(axes)))
+    if not seed.ndim:
+        return seed, ()
+    axes = call.axes if call.each_element else call.sample_axes
+    return seed[tuple(slice(None) if a in call.result_axes else None for a in axes)], axes
 
 
-def _derivative(graph: _Graph, wanted: Derivative, divisor: tuple[Any, Shape] | None) -> Any:
+@in_standard_mode
+def _seeds(cotangent: Any, divisors: Any) -> Array:
+    return gradients.seeds(np.asarray(cotangent), divisors)
+
+
+@in_standard_mode
+def _seeds_of_groups(averages: bool, numbers: Array, cotangent: Any, weights: Array) -> Array:
+    return gradients.seeds_of_groups(numbers, np.asarray(cotangent), weights, averages)
+
+
+def _derivative(graph: _Graph, wanted: Derivative, seed: tuple[Any, Shape] | None) -> Any:
+    """Each block is seeded as it goes, since a sum's gradient may overflow where a mean's fits."""
     call, shape = graph.call, graph.inputs[wanted.operand].shape
-    repeats, request = call.repeats(shape), Request("derivatives", (wanted,))
-    # Each block divides as it goes, since the sum's gradient may overflow where the mean's fits.
-    grads = graph.blocks(request, repeats, call.dtype, divisor=divisor, reduction="sum")
+    repeats, request = call.repeats(shape), Request("derivatives", (wanted,), with_value=False)
+    unreduced: dict[str, Any] = {"reduction": "none", "keepdims": False}
+    unreduced |= {"axis": None} if call.class_axis is None else {}
+    grads = graph.blocks(request, repeats, call.dtype, seed=seed, **unreduced)
     return _sum(grads, repeats, call.dtype).reshape(shape)

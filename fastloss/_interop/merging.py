@@ -13,10 +13,11 @@ from .._inputs.errors import InputError, InvalidValueError
 from .._inputs.logits import Logits
 from .._inputs.options import axis_numbers
 from .._runtime import dispatch
-from .._runtime.call import JUST_VALUE, Request, Shape
+from .._runtime.call import COTANGENT, JUST_VALUE, Request, Shape
+from .._runtime.gradients import check_cotangent
 from .alignment import AlignedCall, Translator
 from .blocks import converted
-from .compute import by_position, fill
+from .compute import by_position, fill, recorded
 from .roles import PER_SAMPLE, Roles
 
 
@@ -80,9 +81,12 @@ def over_merged_axes(
     _classes: None = None,
 ) -> Any:
     """As `compute`, for a loss whose first argument is Logits, and whose first option is `axis`."""
+    if dispatch.is_recorded(request, *arguments):
+        return recorded(loss, arguments, values, out, None)
     given = {n: converted(x, np.asarray) for n, x in zip(loss.arguments, arguments, strict=True)}
     options = dict(zip(loss.keywords, values, strict=True))
-    first, *others = names = [n for n in given if n not in PER_SAMPLE and given[n] is not None]
+    apart = *PER_SAMPLE, COTANGENT
+    first, *others = names = [n for n in given if n not in apart and given[n] is not None]
     for name in PER_SAMPLE:
         if dispatch.has_names(given.get(name)) and dispatch.has_names(given[first]):
             raise ValueError(
@@ -97,6 +101,16 @@ def over_merged_axes(
             raise ValueError(f"{name} cannot be Logits")
         given[name] = merger.merged(merger.spread(name, arrays[name]), 0)
     given[first] = Logits(merger.merged(arrays[first], -math.inf), given[first].temperature)
+    reduced = range(len(merger.shape)) if options["reduction"] != "none" else merger.axes
+    kept = tuple(1 if a in reduced else n for a, n in enumerate(merger.shape))
+    if given.get(COTANGENT) is not None and (loss.per_class or options["keepdims"]):
+        seed = dispatch.read(COTANGENT, given[COTANGENT])[0]
+        check_cotangent(seed.shape, merger.shape if loss.per_class else kept)
+        if seed.ndim and loss.per_class:
+            given[COTANGENT] = merger.merged(seed, 0)
+        elif seed.ndim:
+            rows = [n for a, n in enumerate(kept) if a not in merger.axes]
+            given[COTANGENT] = seed.reshape(*rows, 1)
     options["axis"] = -1
     if math.prod(merger.shape[a] for a in merger.axes) != 1 or len(merger.axes) != 1:
         options["normalize"] = True  # A single class is then the filler, or was asked for.
@@ -112,11 +126,8 @@ def over_merged_axes(
     if request.kind == "moments":
         return found
     value, *grads = found if request.derivatives else [found]
-    if loss.works_in_place:
-        value = merger.restored(value)
-    elif options["keepdims"]:
-        reduced = range(len(merger.shape)) if options["reduction"] != "none" else merger.axes
-        value = value.reshape([1 if a in reduced else n for a, n in enumerate(merger.shape)])
+    if request.with_value and (loss.per_class or options["keepdims"]):
+        value = merger.restored(value) if loss.per_class else value.reshape(kept)
     if not grads:
         return value if out is None else fill(out, value, "result")
     grads = [call.given[first].placement.restored(merger.restored(grad)) for grad in grads]

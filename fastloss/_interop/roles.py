@@ -1,7 +1,7 @@
 """What each argument of a loss is for, which decides how its names are matched."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
 from .._codegen.abi import SAMPLE_WEIGHT
 from .._inputs.errors import Cure
@@ -19,6 +19,17 @@ class Roles(Loss):
     class_weights: str | None = None
     grid: str | None = None  # The points that densities are sampled at.
     adapted: int | None = None  # The place of a small argument that `adapt` reads.
+    implies_logits = False  # Whether its array is logits without the marker too.
+    per_class = False  # Whether a row has a result for each class.
+    compute: ClassVar[Callable[..., Any]]  # What every call goes through.
+
+    @property
+    def with_cotangent(self) -> Roles:
+        raise NotImplementedError
+
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        raise NotImplementedError
 
     def adapt(self, arguments: Sequence[Any], values: tuple[Any, ...]) -> tuple[Any, Any]:
         """New arguments and values, from those of a call that has the `adapted` one."""

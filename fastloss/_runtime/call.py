@@ -14,6 +14,7 @@ type Shape = tuple[int, ...]
 # Every call has these, after its own arguments.
 ONES, PARAMETERS, RESULT_SHAPE = "all ones", "all parameters", "result's shape"
 GROUPS = "groups"  # The argument that numbers each sample's group. No kernel reads it.
+COTANGENT = "cotangent"  # The last argument of a loss's `with_cotangent`.
 
 
 class Request(NamedTuple):
@@ -24,6 +25,12 @@ class Request(NamedTuple):
     # False for a block of the user's arrays, whose shapes have been accepted.
     whole: bool = True
     is_batch: bool = False  # One of several, whose labels must all be read in one way.
+    with_value: bool = True  # Beside derivatives. Without, its place may hold anything.
+    dtype: Literal["result's", "operand's", "float32"] = "result's"  # Of the derivatives.
+    damping: float = 0  # If set, Hessians are made positive and multiplied by it.
+
+    def dtype_of(self, operand: np.dtype[Any], result: np.dtype[Any]) -> np.dtype[Any]:
+        return {"result's": result, "operand's": operand}.get(self.dtype, np.dtype(np.float32))
 
 
 JUST_VALUE = Request("value")
@@ -92,6 +99,7 @@ class Call:
     reduced: Shape | None = None  # The axes that a pointwise loss reduces, if not all.
     keepdims: bool = False
     groups: Shape | None = None  # The axes of GROUPS, if a sum or mean has one value a group.
+    cotangent: Shape | None = None  # The axes of COTANGENT, if it is given. A group is none.
     # Gives the samples' weights, for less than their values cost. None if all weigh 1.
     weighing: Formula | None = None
     columns: dict[str, np.dtype[Any]] = field(default_factory=dict)  # The formula's `extras`.
@@ -121,6 +129,12 @@ class Call:
             return tuple(n if a in self.result_axes else 1 for a, n in enumerate(self.shape))
         return tuple(self.shape[axis] for axis in self.result_axes)
 
+    @property
+    def cotangent_varies(self) -> bool:
+        """Whether the kernel reads it as an operand. A row of results is always weighed by one."""
+        of_rows = self.each_element and self.class_axis is not None
+        return self.cotangent is not None and (of_rows or bool(self.cotangent and self.result_axes))
+
     def repeats(self, shape: Shape) -> Shape:
         """The axes along which an array of this shape is broadcast."""
         padded = (1,) * (len(self.shape) - len(shape)) + shape
@@ -129,6 +143,8 @@ class Call:
     def axes_of(self, argument: str) -> Shape:
         if argument == GROUPS and self.groups is not None:
             return self.groups
+        if argument == COTANGENT and self.cotangent is not None:
+            return self.cotangent
         return next(b.axes for b in self.bindings.values() if b.argument == argument)
 
 

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from .._inputs import tensors
 from .._inputs.arrays import Array, storage_of
 from .._inputs.containers import as_array, is_lazy
 from .._inputs.encoded import Encoded
 from .._inputs.frames import is_named
 from .._inputs.logits import Logits
 from .._inputs.outputs import as_output, deliver
-from .._inputs.tensors import is_tensor
 from .._inputs.top_k import TopK
 from . import gradients, results
 from .call import (
@@ -55,6 +55,11 @@ def has_names(value: Any) -> bool:
     return type(value) not in _NAMELESS and is_named(value)
 
 
+def is_recorded(request: Request, *values: Any) -> bool:
+    """Whether torch's autograd must learn of the call. Only a loss's own value is a tensor."""
+    return request is JUST_VALUE and any(map(tensors.is_recorded, values))
+
+
 def read(name: str, value: Any) -> tuple[Any, Input]:
     """An argument as a Dask or an encoded array, or as a NumPy array that kernels can read."""
     if logits := isinstance(value, Logits):
@@ -74,7 +79,7 @@ def read(name: str, value: Any) -> tuple[Any, Input]:
         array = as_array(name, value, logits)
     stacker = ""
     if type(value) is tuple and value and hasattr(value[0], "shape"):
-        stacker = "torch" if is_tensor(value[0]) else "np"
+        stacker = "torch" if tensors.is_tensor(value[0]) else "np"
     return array, Input(array.shape, array.dtype, logits, weak, stacker)
 
 
@@ -93,8 +98,8 @@ def run(
 ) -> Any:
     """Compute a loss from its arguments and its keywords' values, each in the loss's own order.
 
-    `centre` is for moments. Returns NotImplemented if an argument is lazy, encoded, named or a
-    TopK.
+    `centre` is for moments. Returns NotImplemented if an argument is lazy, encoded, named, a
+    TopK or recorded by autograd.
     """
     key: list[Any] = [values, loss, request]
     arrays: list[Any] = []
@@ -107,7 +112,7 @@ def run(
             key.append(value.temperature)
             value = value.values
             key += value.dtype, value.shape, value.strides
-        elif type(value) is TopK or has_names(value):
+        elif type(value) is TopK or has_names(value) or is_recorded(request, value):
             return NotImplemented
         else:
             key.append(isinstance(value, Logits) and value.temperature)
@@ -246,7 +251,7 @@ def _prepare(layout: Layout, request: Request, out: Array | None, in_place: bool
         case "value":
             return results.value(layout, out, (), in_place)
         case "derivatives":
-            return gradients.prepare(layout, request.derivatives, out, in_place)
+            return gradients.prepare(layout, request, out, in_place)
         case "moments":
             return results.moments(layout)
         case "totals":

@@ -1,99 +1,148 @@
-"""Prepare a call that gives a loss together with its derivatives."""
+"""Prepare a call that gives a loss together with its derivatives.
+
+They are carried with a *seed*: the cotangent, over a mean's divisor. One number for the whole call
+is the kernel's scale, and an array of them is an operand.
+"""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from .._codegen.abi import DIVISOR, SAMPLE_WEIGHT
-from .._codegen.formula import Derivative
+from .._codegen.abi import SEED
 from .._inputs.arrays import Array, as_float64
 from .._inputs.outputs import assign, check_shape
 from . import groups, results
-from .call import GROUPS, Binding
+from .call import COTANGENT, GROUPS, Binding, Request, Shape
 from .layout import Layout
+
+_ONE = np.ones(())
 
 
 def prepare(
-    layout: Layout, derivatives: Sequence[Derivative], out: Array | None, in_place: bool
+    layout: Layout, request: Request, out: Array | None, in_place: bool
 ) -> results.Prepared:
     """Its result is the value, then each derivative. `out` is for a single one."""
-    if layout.call.groups is not None:
-        return _of_groups(layout, derivatives, out, in_place)
-    call, weigh = layout.call, _weigher(layout)
-    shapes = [layout.arrays[operand].shape for operand, _ in derivatives]
-    places = [layout.place(operand) for operand, _ in derivatives]
+    call = layout.call
+    if call.groups is not None:
+        return _of_groups(layout, request, out, in_place)
+    weigh, cotangent = _weigher(layout), _cotangent(layout)
+    if call.reduction == "mean" and call.reduced is not None and call.weighing:
+        # Along some axes, each weighted mean has a divisor of its own.
+        seeded = _seeded(layout, np.empty(call.result_shape), call.result_axes)
+        divided = _fused(seeded, request, out, in_place)
+        return lambda arrays, out=None: divided(
+            [*arrays, seeds(cotangent(arrays), weigh(arrays))], out, 1.0
+        )
+    if varies := call.cotangent_varies:
+        layout = _seeded(layout, layout.arrays[COTANGENT], call.axes_of(COTANGENT))
+    differentiate, given = _fused(layout, request, out, in_place), call.cotangent is not None
+
+    def run(arrays: list[Any], out: Array | None = None) -> tuple[Any, ...]:
+        scale = 1 / weight if (weight := weigh(arrays)) else 0.0
+        if varies:
+            arrays.append(cotangent(arrays))
+        elif given:
+            scale *= as_float64(cotangent(arrays)).item()
+        return differentiate(arrays, out, scale)
+
+    return run
+
+
+def _cotangent(layout: Layout) -> Callable[[list[Any]], Array]:
+    if layout.call.cotangent is None:
+        return lambda _: _ONE
+    place = layout.place(COTANGENT)
+    return lambda arrays: arrays[place]
+
+
+def _seeded(layout: Layout, model: Array, axes: Shape) -> Layout:
+    call = layout.call
+    per_class = call.class_axis is None or call.each_element
+    binding = Binding(SEED, axes, per_class, wide=per_class and model.dtype.itemsize == 8)
+    return layout.binding(binding, model)
+
+
+def seeds(cotangent: Array, divisors: Any) -> Array:
+    """A mean of no samples moves nothing."""
+    with np.errstate(all="ignore"):
+        return np.asarray(np.where(divisors == 0, 0, as_float64(cotangent) / divisors), order="C")
+
+
+def _fused(layout: Layout, request: Request, out: Array | None, in_place: bool) -> results.Prepared:
+    """The prepared function takes the arrays, `out` and the scale."""
+    call, derivatives = layout.call, request.derivatives
+    operands = [operand for operand, _ in derivatives]
+    shapes = [layout.arrays[operand].shape for operand in operands]
+    dtypes = [request.dtype_of(layout.arrays[operand].dtype, call.dtype) for operand in operands]
+    places = list(map(layout.place, operands))
     check_shape(out, shapes[0], "gradient")
-    direct = out is not None and shapes[0] == call.shape
-    allocators = [layout.allocator(operand) for operand, _ in derivatives]
+    broadcast = [number for number, shape in enumerate(shapes) if shape != call.shape]
+    direct = out is not None and not broadcast
+    allocators = [
+        layout.allocator(operand, None if number in broadcast else dtypes[number])
+        for number, operand in enumerate(operands)
+    ]
     # Bad input must be found while the array that the gradient replaces is still whole.
     in_place &= direct
     first = results.value(layout, None) if in_place else None
     if in_place:  # There is no second try once the input is gone.
         layout = layout.changed(raises=False, single=call.single and not call.formula.rewrites)
-    # Along some axes, each weighted mean has a divisor of its own, which becomes an operand.
-    divided = call.reduction == "mean" and call.reduced is not None and bool(call.weighing)
-    if divided:
-        layout = layout.adding(DIVISOR, np.empty(call.result_shape), call.result_axes, True, False)
     for derivative, allocate in zip(derivatives, allocators, strict=True):
         model = out if direct and out is not None else allocate(layout.models)
         layout = layout.adding(str(derivative), model, call.axes, True)
-    fused = results.value(layout, None, derivatives, in_place)
-    broadcast = [number for number, shape in enumerate(shapes) if shape != call.shape]
+    if with_value := request.with_value:
+        fused = results.value(layout, None, derivatives, in_place)
+    else:  # One sum needs no array.
+        fused = results.totals(layout.changed(reduced=None), derivatives, in_place)
 
-    def run(arrays: list[Any], out: Array | None = None) -> tuple[Any, ...]:
+    def run(arrays: list[Any], out: Array | None, scale: float) -> tuple[Any, ...]:
         checked = first([*arrays]) if first else None
         grads: list[Any] = [out] if direct else [allocate(arrays) for allocate in allocators]
-        weight = weigh(arrays)
-        if divided:
-            value = fused([*arrays, np.ascontiguousarray(weight), *grads], None, 1.0)
-        else:
-            value = fused([*arrays, *grads], None, 1 / weight if weight else 0.0)
+        value = fused([*arrays, *grads], scale=scale)
         for number in broadcast:  # Such an array has the sum of its repeats' derivatives.
             with np.errstate(all="ignore"):
                 total = grads[number].sum(call.repeats(shapes[number]), np.float64)
             shape = arrays[places[number]].shape
-            grads[number] = np.empty(shape, call.dtype) if out is None else out
+            grads[number] = np.empty(shape, dtypes[number]) if out is None else out
             assign(grads[number], total.reshape(shape))
-        return checked if first else value, *grads
+        return checked if first else value if with_value else None, *grads
 
     return run
 
 
 def _of_groups(
-    layout: Layout, derivatives: Sequence[Derivative], out: Array | None, in_place: bool
+    layout: Layout, request: Request, out: Array | None, in_place: bool
 ) -> results.Prepared:
-    """The groups' means add up to a sum in which each sample weighs its share of its group."""
-    call, sums = layout.call, results.totals(layout)
-    numbers, weights = layout.place(GROUPS), layout.place(SAMPLE_WEIGHT)
-    averages, plain = call.reduction == "mean", layout.changed(groups=None, reduction="sum")
-    if averages:
-        given = (layout.arrays[name] for name in (GROUPS, SAMPLE_WEIGHT))
-        model = np.empty(np.broadcast_shapes(*map(np.shape, given)))
-        axes = call.sample_axes[len(call.sample_axes) - model.ndim :]
-        pointwise = call.class_axis is None
-        binding = Binding(SAMPLE_WEIGHT, axes, pointwise, wide=pointwise)
-        plain = plain.changed(bindings=call.bindings | {SAMPLE_WEIGHT: binding})
-        plain = Layout(plain.call, {**layout.arrays, SAMPLE_WEIGHT: model})
-    differentiate = prepare(plain, derivatives, out, in_place)
+    """Each sample takes the seed of its group."""
+    call, sums, cotangent = layout.call, results.totals(layout), _cotangent(layout)
+    numbers, averages = layout.place(GROUPS), call.reduction == "mean"
+    plain = layout.changed(groups=None, reduction="sum")
+    if seeded := averages or call.cotangent is not None:
+        plain = _seeded(plain, np.empty(layout.arrays[GROUPS].shape), call.axes_of(GROUPS))
+    differentiate = _fused(plain, request._replace(with_value=False), out, in_place)
 
     def run(arrays: list[Any], out: Array | None = None) -> tuple[Any, ...]:
         value, weight = sums(arrays)
-        if averages:
+        if seeded:
+            arrays.append(seeds_of_groups(arrays[numbers], cotangent(arrays), weight, averages))
+        if averages and request.with_value:
             value = results.mean(value, weight)
-            divisors = groups.of_each_sample(arrays[numbers], weight)
-            arrays[weights] = shares(arrays[weights], divisors)
-        return value, *differentiate(arrays, out)[1:]
+        return value, *differentiate(arrays, out, 1.0)[1:]
 
     return run
 
 
-def shares(weights: Array | None, divisors: Array) -> Array:
-    """Sample weights that turn a sum into a sum of means."""
-    own = 1.0 if weights is None else as_float64(weights)
-    with np.errstate(all="ignore"):
-        return np.asarray(own / np.where(divisors == 0, np.inf, divisors), order="C")
+def seeds_of_groups(numbers: Array, cotangent: Array, weights: Array, averages: bool) -> Array:
+    check_cotangent(cotangent.shape, weights.shape)
+    by_group = seeds(cotangent, weights if averages else np.ones_like(weights))
+    return np.asarray(groups.of_each_sample(numbers, by_group), order="C")
+
+
+def check_cotangent(shape: Shape, wanted: Shape) -> None:
+    if shape not in ((), wanted):
+        raise ValueError(f"cotangent has shape {shape}, but the result has shape {wanted}")
 
 
 def _weigher(layout: Layout) -> Callable[[list[Any]], Any]:

@@ -29,13 +29,14 @@ class Layout(NamedTuple):
     def changed(self, **fields: Any) -> Layout:
         return Layout(replace(self.call, **fields), self.arrays)
 
-    def adding(
-        self, name: str, model: Array, axes: Shape, per_class: bool, written: bool = True
-    ) -> Layout:
+    def adding(self, name: str, model: Array, axes: Shape, per_class: bool) -> Layout:
+        """With one more output."""
+        return self.binding(Binding(name, axes, per_class, written=True), model)
+
+    def binding(self, binding: Binding, model: Array) -> Layout:
         """With one more operand, whose array follows the others."""
-        binding = Binding(name, axes, per_class, written=written)
-        call = replace(self.call, bindings=self.call.bindings | {name: binding})
-        return Layout(call, {**self.arrays, name: model})
+        call = replace(self.call, bindings=self.call.bindings | {binding.argument: binding})
+        return Layout(call, {**self.arrays, binding.argument: model})
 
     def strides(self, binding: Binding) -> Shape:
         """For each axis of the whole shape."""
@@ -77,7 +78,7 @@ class Layout(NamedTuple):
         call, last = self.call, len(self.call.shape) - 1
         if call.class_axis not in (None, last) or call.reduced is not None or call.keepdims:
             return False
-        if call.groups is not None:
+        if call.groups is not None or call.cotangent_varies:
             return False
         if self.arrays[argument].shape != call.shape or math.prod(call.shape) >= _ELASTIC_BELOW:
             return False
@@ -93,9 +94,9 @@ class Layout(NamedTuple):
             for b in call.bindings.values()
         )
 
-    def allocator(self, like: str | None = None) -> Allocator:
+    def allocator(self, like: str | None = None, dtype: Any = None) -> Allocator:
         """Makes results of the whole shape, in the memory order of an argument that has it."""
-        shape, dtype = self.call.shape, self.call.dtype
+        shape, dtype = self.call.shape, self.call.dtype if dtype is None else dtype
         if sizer := self.call.sizer:
             place = self.place(sizer)
             return lambda arrays: _empty(arrays[place].shape, dtype)

@@ -4,7 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from .._runtime.call import GROUPS, Request
+from .._inputs import cures
+from .._inputs.errors import InputValueError
+from .._inputs.frames import hold
+from .._inputs.logits import Logits
+from .._runtime.call import COTANGENT, GROUPS, Request
+from .._runtime.dispatch import has_names
 from ..lang.declaration import Declaration
 
 
@@ -44,6 +49,17 @@ def take_arrays(loss: Declaration, arrays: Sequence[Any], named: dict[str, Any])
     return found
 
 
+def _unnamed(cotangent: Any, arguments: Sequence[Any]) -> Any:
+    if isinstance(cotangent, Logits):
+        raise ValueError("cotangent cannot be Logits")
+    if not has_names(cotangent):
+        return cotangent
+    if any(map(has_names, arguments)):
+        fact = "the names of cotangent cannot be matched, since the result has none"
+        raise InputValueError(fact, [cures.by_position(COTANGENT, "np.asarray(cotangent)")])
+    return hold(COTANGENT, cotangent).decoded()
+
+
 def compute_by_name(
     loss: Declaration,
     positional: Sequence[Any],
@@ -53,5 +69,7 @@ def compute_by_name(
     centre: float | None = None,
 ) -> Any:
     arguments = (*positional, *map(named.get, loss.keyword_arrays), named.get(GROUPS))
+    if (cotangent := named.get(COTANGENT)) is not None:
+        loss, arguments = loss.with_cotangent, (*arguments, _unnamed(cotangent, arguments))
     values, classes = tuple(map(named.get, loss.keywords)), loss.labels and named["classes"]
     return loss.compute(arguments, values, out, request, centre, classes)

@@ -13,7 +13,7 @@ from .._inputs import cures
 from .._inputs.containers import is_lazy
 from .._inputs.errors import InputValueError
 from .._inputs.options import integer
-from .._runtime.call import Request
+from .._runtime.call import COTANGENT, Request
 from ..lang.declaration import Declaration
 from ..lang.signatures import Data, Floats, Reduced
 from ..losses.cross_entropy import perplexity
@@ -23,50 +23,94 @@ from .calls import compute_by_name, declared, take_arrays, unwrapped, with_defau
 LossFunction = Callable[..., object]
 
 
+type _Several = tuple[int, ...] | list[int]
+type _Grads = tuple[Floats, ...]
+
+
 # fmt: off
 @overload
 def value_and_grad(  # type: ignore[overload-overlap]
     loss: LossFunction, *arrays: Data, reduction: Reduced, keepdims: Literal[False] = False,
-    argnums: int = -1, out: ArrayLike | None = None, axis: None = None, groups: None = None,
-    **options: object,
+    argnums: int = -1, cotangent: Data | None = None, out: ArrayLike | None = None,
+    axis: None = None, groups: None = None, **options: object,
 ) -> tuple[np.float64, Floats]: ...
 @overload
 def value_and_grad(
-    loss: LossFunction, *arrays: Data, argnums: int = -1, out: ArrayLike | None = None,
-    **options: object,
+    loss: LossFunction, *arrays: Data, argnums: int = -1, cotangent: Data | None = None,
+    out: ArrayLike | None = None, **options: object,
 ) -> tuple[Floats, Floats]: ...
+@overload
+def value_and_grad(
+    loss: LossFunction, *arrays: Data, argnums: _Several, cotangent: Data | None = None,
+    **options: object,
+) -> tuple[Floats, _Grads]: ...
 # fmt: on
 def value_and_grad(
-    loss: LossFunction, *arrays: Any, argnums: int = -1, out: Any = None, **options: Any
+    loss: LossFunction,
+    *arrays: Any,
+    argnums: int | _Several = -1,
+    cotangent: Any = None,
+    out: Any = None,
+    **options: Any,
 ) -> tuple[Any, Any]:
     """``loss(*arrays, **options)`` and its gradient by array number `argnums`, in one fused call.
 
     For `Logits`, the gradient is by the logits. For probabilities it includes the division by the
-    row's sum. With ``reduction="none"`` it is the gradient of the sum. Masked classes and ignored
-    rows get 0. `out` receives the gradient, and may be that array itself.
+    row's sum. Masked classes and ignored rows get 0.
+
+    Args:
+        argnums: The place of an array, or a tuple of places for a tuple of gradients.
+        cotangent: Has the result's shape, and any sign. The gradient is that of
+            ``Σ cotangent·result``, and by default that of the result's sum. The value is as
+            without it.
+        out: Receives a single gradient, and may be that array itself.
 
     >>> import fastloss as fl
     >>> value, gradient = fl.value_and_grad(fl.l2_loss, [1.0, 2.0], [2.0, 0.0], reduction="mean")
     >>> print(value, gradient)
     2.5 [ 1. -2.]
     """
-    return _differentiate(loss, arrays, options, argnums, 1, out)
+    found = _differentiate(loss, arrays, options, argnums, cotangent, 1, out)
+    return (found[0], found[1:]) if isinstance(argnums, tuple | list) else found
 
 
+# fmt: off
+@overload
 def grad_and_hessian(
-    loss: LossFunction, *arrays: Data, argnums: int = -1, **options: object
-) -> tuple[Floats, Floats]:
+    loss: LossFunction, *arrays: Data, argnums: int = -1, cotangent: Data | None = None,
+    **options: object,
+) -> tuple[Floats, Floats]: ...
+@overload
+def grad_and_hessian(
+    loss: LossFunction, *arrays: Data, argnums: _Several, cotangent: Data | None = None,
+    **options: object,
+) -> tuple[_Grads, _Grads]: ...
+# fmt: on
+def grad_and_hessian(
+    loss: LossFunction,
+    *arrays: Any,
+    argnums: int | _Several = -1,
+    cotangent: Any = None,
+    **options: Any,
+) -> tuple[Any, Any]:
     """The gradient of `value_and_grad`, and the diagonal of the Hessian, in one fused call.
 
     >>> import fastloss as fl
     >>> fl.grad_and_hessian(fl.binary_cross_entropy, [1], fl.Logits([0.0]))
     (array([-0.5]), array([0.25]))
     """
-    return _differentiate(loss, arrays, options, argnums, 2, None)[1:]
+    found = _differentiate(loss, arrays, options, argnums, cotangent, 2, None)[1:]
+    return (found[::2], found[1::2]) if isinstance(argnums, tuple | list) else found
 
 
 def _differentiate(
-    loss: LossFunction, arrays: Sequence[Any], options: Any, argnums: int, order: int, out: Any
+    loss: LossFunction,
+    arrays: Sequence[Any],
+    options: Any,
+    argnums: Any,
+    cotangent: Any,
+    order: int,
+    out: Any,
 ) -> Any:
     if isinstance(loss, partial):
         loss, arrays, options = unwrapped(loss, arrays, options)
@@ -76,18 +120,30 @@ def _differentiate(
         raise ValueError("grad_and_hessian returns two new arrays, and takes no out")
     if len(arrays) != len(loss.positional):
         arrays = take_arrays(loss, arrays, options)
-    request = _request(
-        loss, argnums if type(argnums) is int else integer("argnums", argnums), order
-    )
-    return compute_by_name(loss, arrays, with_defaults(loss, options), out, request)
+    if type(argnums) is int:
+        request = _request(loss, order, argnums)
+    elif not isinstance(argnums, tuple | list):
+        request = _request(loss, order, integer("argnums", argnums))
+    elif out is None:
+        request = _request(loss, order, *(integer("argnums", number) for number in argnums))
+    else:
+        raise ValueError("out receives a single gradient, so argnums must be one number")
+    named = with_defaults(loss, options)
+    named[COTANGENT] = cotangent
+    return compute_by_name(loss, arrays, named, out, request)
 
 
 @lru_cache(256)
-def _request(loss: Declaration, number: int, order: int) -> Request:
-    if not -(count := len(loss.positional)) <= number < count:
-        raise ValueError(f"argnums is {number}, but {loss.name} takes {count} arrays")
-    operand = loss.positional[number]
-    return Request("derivatives", tuple(Derivative(operand, n + 1) for n in range(order)))
+def _request(loss: Declaration, order: int, *numbers: int) -> Request:
+    count = len(loss.positional)
+    for number in numbers:
+        if not -count <= number < count:
+            raise ValueError(f"argnums is {number}, but {loss.name} takes {count} arrays")
+    operands = [loss.positional[number] for number in numbers]
+    if not 0 < len(set(operands)) == len(operands):
+        raise ValueError(f"argnums is {numbers}, but must pick some arrays, each once")
+    wanted = tuple(Derivative(operand, n + 1) for operand in operands for n in range(order))
+    return Request("derivatives", wanted, with_value=order == 1)
 
 
 def structural_risk(

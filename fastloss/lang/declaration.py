@@ -2,25 +2,27 @@
 
 import inspect
 import math
+import sys
 import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from .._codegen.abi import FACTOR, SAMPLE_WEIGHT
 from .._inputs.errors import Cure
-from .._interop.compute import compute
+from .._inputs.tensors import is_compiling
+from .._interop.compute import compute, traced
 from .._interop.roles import Roles
-from .._runtime.call import GROUPS, JUST_VALUE, Input, Settings, temperature_of
+from .._runtime.call import COTANGENT, GROUPS, JUST_VALUE, Input, Settings, temperature_of
 from .domains import NUMBER, Domain
 from .graph import Expr, Graph, TraceError, Value, lift, node, rewrite
 
 IMMODERATE, ONE_TEMPERATURE = "a number too far from 1 for float32", "one temperature"
 # Logits of up to 1e29 are taken in float32 (`is_sound`), and must fit it over a temperature too.
 MODERATE_TEMPERATURE = 1e6
-_RESERVED = {"argnums", "loss", "keepdims", "normalize", GROUPS}
+_RESERVED = {"argnums", "loss", "keepdims", "normalize", GROUPS, COTANGENT}
 _built_in: dict[str, Declaration] = {}
 
 
@@ -36,13 +38,12 @@ class Signature(NamedTuple):
 class Declaration(Roles):
     """Instances are the public losses. A built-in one may have a subclass of its own."""
 
-    # `__call__` is a function of each instance, so that Python itself binds its arguments.
-    __slots__ = ("__call__",)
     __call__: Callable[..., Any]
+    _plain: Declaration  # Of a twin.
     options: ClassVar[Mapping[str, Any]]  # With their defaults. Every loss of the kind has them,
     fixed: ClassVar[Mapping[str, Any]] = {}  # but these cannot be given.
     keyword_arrays: ClassVar[tuple[str, ...]] = (SAMPLE_WEIGHT,)
-    compute: ClassVar[Callable[..., Any]] = compute  # What every call goes through.
+    compute: ClassVar[Callable[..., Any]] = compute
 
     def __init__(self, signature: Signature, graph: Graph) -> None:
         self.signature, self.graph, self.domains = signature, graph, dict(signature.domains)
@@ -58,7 +59,11 @@ class Declaration(Roles):
         self.__name__ = self.__qualname__ = self.name
         self.__module__, self.__doc__ = signature.module, signature.doc
         self.__annotations__ = {}  # Otherwise tools would show those of this class.
-        self.__call__ = self.__wrapped__ = self._function()
+        # Each loss has a `__call__` of its own, so that Python itself binds its arguments. It is in
+        # a class, since torch.compile looks for it there.
+        self._kind = kind = type(self)
+        self.__class__ = type(kind.__name__, (kind,), {"__call__": self._function()})
+        self.__wrapped__ = self.__call__
         if signature.module.startswith("fastloss."):
             _built_in[self.name] = self
 
@@ -121,16 +126,20 @@ class Declaration(Roles):
         def listed(names: Iterable[str]) -> str:
             return "".join(f"{repr(self.fixed[n]) if n in self.fixed else n}, " for n in names)
 
-        rest = f"{listed(['out'])}__request, None, classes" if self.labels else listed(["out"])
+        given = f"__loss, ({listed(self.arguments)}), ({listed(self.keywords)}), {listed(['out'])}"
+        rest = "__request, None, classes" * bool(self.labels)
         source = (
-            f"def function({listed(self.positional)}*, {listed(self.defaults)}):\n"
-            f"    return __compute(__loss, ({listed(self.arguments)}), ({listed(self.keywords)}), "
-            f"{rest})"
+            f"def function(__loss, /, {listed(self.positional)}*, {listed(self.defaults)}):\n"
+            '    if "torch._dynamo" in __modules and __is_compiling():\n'
+            f"        return __traced({given}{'classes' if self.labels else None})\n"
+            f"    return __compute({given}{rest})"
         )
         scope = {
             "__name__": __name__,
             "__compute": type(self).compute,
-            "__loss": self,
+            "__modules": sys.modules,
+            "__is_compiling": is_compiling,
+            "__traced": traced,
             "__request": JUST_VALUE,
         }
         # The names come from a Python signature, so they are identifiers.
@@ -180,13 +189,23 @@ class Declaration(Roles):
     @property
     def identity(self) -> tuple[Any, ...]:
         """Equal for the same loss in another process."""
-        return type(self), self.signature._replace(module=""), self.graph
+        return self._kind, self.signature._replace(module=""), self.graph
+
+    @cached_property
+    def with_cotangent(self) -> Self:
+        """A twin with one more argument, which plain calls are spared."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), arguments=(*self.arguments, COTANGENT), _plain=self)
+        vars(twin).update(with_cotangent=twin)
+        return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A user's loss travels as its graph, so it may come from a notebook or a closure."""
+        if COTANGENT in self.arguments:
+            return getattr, (self._plain, "with_cotangent")
         if _built_in.get(self.name) is self:
             return _find_built_in, (self.name,)
-        return _restore, (type(self), self.signature, self.graph)
+        return _restore, (self._kind, self.signature, self.graph)
 
     def __get__(self, *_: Any) -> Self:
         """With this, help() and doctest take it for a function."""

@@ -32,6 +32,9 @@ class Domain:
     of_logits: Domain | None = None  # Set if the operand may be Logits.
     # A parameter beyond these sizes has a square outside float32, so the loss runs in float64.
     moderate: ClassVar[tuple[float, float]] = 1e-18, 1e18
+    # Whether compiled code can take the parameter as it is; and the values that select other code.
+    is_traceable: ClassVar[bool] = True
+    special: ClassVar[tuple[float, ...]] = ()
 
     def holds(self, x: Any) -> Any:
         """Of a number, an array or a kernel's lanes."""
@@ -78,6 +81,8 @@ NO_LEEWAY = math.inf, -math.inf  # For a parameter whose very value may select t
 
 class Optional(Domain):
     """For a keyword that None or 0 switches off."""
+
+    is_traceable = False
 
     def parameters(self, name: str, value: Any) -> dict[str, float]:
         return {} if value is None or not (found := self.number(name, value)) else {name: found}

@@ -14,7 +14,7 @@ from .._inputs import options as check
 from .._inputs.arrays import Array, is_float
 from .._inputs.errors import InputValueError, InvalidValueError
 from .._interop.compute import compute
-from .._runtime.call import GROUPS, Binding, Call, Input, Request, Settings, Shape
+from .._runtime.call import COTANGENT, GROUPS, Binding, Call, Input, Request, Settings, Shape
 from . import faults, shapes
 from .declaration import Declaration, fits_float32, refuse_logits
 from .domains import NUMBER, WEIGHT, Domain
@@ -46,10 +46,14 @@ class Pointwise(Declaration):
     def array_domains(self, facts: frozenset[str]) -> dict[str, Domain]:
         return self.domains
 
+    def needs_value(self, facts: frozenset[str], single: bool) -> bool:
+        """Whether derivatives need it too: it may be NaN within the domains."""
+        return True
+
     def bind(self, inputs: Mapping[str, Input], settings: Settings, request: Request) -> Call:
         operands, options = {name: inputs[name] for name in self.positional}, settings.options
         declared = self.array_domains(settings.facts)
-        own = (name for name in inputs if name not in (SAMPLE_WEIGHT, GROUPS))
+        own = (name for name in inputs if name not in (SAMPLE_WEIGHT, GROUPS, COTANGENT))
         domains = {name: declared.get(name, NUMBER) for name in own}
         refuse_logits(inputs, [name for name, domain in domains.items() if domain.of_logits])
         logits = [name for name, given in operands.items() if given.logits]
@@ -84,7 +88,9 @@ class Pointwise(Declaration):
             and fits_float32(graph, settings.facts)
             and all(_fits_float32(operands[name], domains[name]) for name in operands)
         )
-        formula = Elements(GraphTerm(graph, tuple(domains.items())), request.kind == "moments")
+        with_value = request.with_value or self.needs_value(settings.facts, single)
+        term = GraphTerm(graph, tuple(domains.items()), with_value)
+        formula = Elements(term, request.kind == "moments")
         call = Call(
             formula,
             single,
@@ -99,9 +105,7 @@ class Pointwise(Declaration):
             reduced=None if reduced is None or len(reduced) == len(shape) else reduced,
             weighing=formula if weights else None,
         )
-        if GROUPS in inputs:
-            shapes.group_call(call, inputs[GROUPS], request.whole)
-        return call
+        return shapes.completed(call, inputs, request)
 
     def _explain(
         self,

@@ -7,7 +7,7 @@ from .._codegen.abi import SAMPLE_WEIGHT
 from .._codegen.formula import Derivative, Formula, Unit
 from .._inputs import options as check
 from .._inputs.arrays import is_float, result_dtype
-from .._runtime.call import GROUPS, Binding, Call, Input, Request, Settings, temperature_of
+from .._runtime.call import COTANGENT, Binding, Call, Input, Request, Settings, temperature_of
 from . import shapes
 from .declaration import ONE_TEMPERATURE, Declaration, Signature, fits_float32, refuse_logits
 from .distributions import labels
@@ -32,10 +32,11 @@ class Rowwise(Declaration):
         self.sides = tuple(name for name in signature.operands if name != self.grid)
         if bounded := set(self.sides) & dict(signature.domains).keys():
             raise TypeError(f"{min(bounded)} is a distribution, which takes no other domain")
+        self.per_class = graph.root.level == Level.ELEMENT
         super().__init__(signature, graph)
 
     def handmade(self, forms: Forms, facts: frozenset[str]) -> Formula | None:
-        """A formula to use in place of the graph's, with the gradient by the last operand."""
+        """A formula to use in place of the graph's, with derivatives by the last operand."""
         return None
 
     def slack(self, facts: frozenset[str]) -> Slack:
@@ -74,11 +75,14 @@ class Rowwise(Declaration):
 
         facts = settings.facts | {*inputs, *bindings, *[RAW] * ("raw" in forms.values())}
         graph = self.specialised(facts, **expansion(forms, bool(self.grid)))
-        each_element = graph.root.level == Level.ELEMENT
-        if each_element and (reduction != "none" or request.kind != "value"):
+        each_element = self.per_class
+        weighed = request.kind == "derivatives" and COTANGENT in inputs
+        if each_element and (reduction != "none" or not (request.kind == "value" or weighed)):
             raise ValueError(
-                f"{self.name} has a value for each class, and so no sum, mean or derivative"
-                + ": for one a row, put lang.sum around its formula" * (not self.works_in_place)
+                f"{self.name} has a value for each class, and so no sum or mean, and a "
+                "derivative only with a cotangent"
+                + ": for one a row, put lang.sum around its formula"
+                * (not self.works_in_place)
             )
         formula = self._formula(graph, forms, facts, request)
         logits = [side.logits for side in sides.values()]
@@ -105,16 +109,15 @@ class Rowwise(Declaration):
             keepdims=check.choice("keepdims", options["keepdims"], False, True),
             weighing=Unit() if weights else None,
         )
-        if GROUPS in inputs:
-            shapes.group_call(call, inputs[GROUPS], request.whole)
-        return call
+        return shapes.completed(call, inputs, request)
 
     def _formula(
         self, graph: Graph, forms: Forms, facts: frozenset[str], request: Request
     ) -> Formula:
         handmade = self.handmade(forms, facts)
-        own = Derivative(self.positional[-1]) if handmade else None
-        lacking = tuple(wanted for wanted in request.derivatives if wanted != own)
+        orders = range(1, handmade.orders + 1) if handmade else ()
+        own = [Derivative(self.positional[-1], order) for order in orders]
+        lacking = tuple(wanted for wanted in request.derivatives if wanted not in own)
         slack = Slack() if request.derivatives else self.slack(facts)
         derived = GraphRows(graph, tuple(forms.items()), ONE_TEMPERATURE in facts, lacking, slack)
         return derived if not handmade else Completed(handmade, derived) if lacking else handmade

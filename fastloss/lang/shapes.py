@@ -4,11 +4,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from .._codegen.abi import DAMPING
 from .._inputs import cures
 from .._inputs.arrays import is_float
 from .._inputs.errors import InputValueError
 from .._inputs.options import axis_number
-from .._runtime.call import GROUPS, Binding, Call, Input, Shape
+from .._runtime.call import COTANGENT, GROUPS, Binding, Call, Input, Request, Shape
+from .._runtime.gradients import check_cotangent
 
 
 class NoClasses(ValueError):
@@ -88,7 +90,22 @@ def sample_axes(name: str, given: Input, axes: Shape, shape: Shape, whole: bool)
     return trailing(axes, len(given.shape))
 
 
-def group_call(call: Call, given: Input, whole: bool) -> None:
+def completed(call: Call, inputs: Mapping[str, Input], request: Request) -> Call:
+    """Bind what every loss takes alike."""
+    if GROUPS in inputs:
+        _group(call, inputs[GROUPS], request.whole)
+    if COTANGENT in inputs:
+        call.cotangent, shape = (), inputs[COTANGENT].shape
+        if call.groups is None:  # The number of groups is not known yet.
+            call.cotangent = trailing(call.axes if call.keepdims else call.result_axes, len(shape))
+            if request.whole:
+                check_cotangent(shape, call.result_shape)
+    if request.damping:
+        call.parameters[DAMPING] = request.damping
+    return call
+
+
+def _group(call: Call, given: Input, whole: bool) -> None:
     """Have a sum or a mean give one value for each of the `given` groups."""
     if call.reduction == "none":
         raise ValueError("groups gives one value a group, so it needs reduction='sum' or 'mean'")

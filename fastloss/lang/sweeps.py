@@ -7,6 +7,7 @@ from functools import partial, reduce
 from operator import and_, or_
 from typing import NamedTuple
 
+from .._codegen.abi import SEED
 from .._codegen.formula import (
     EACH_ELEMENT,
     Derivative,
@@ -69,8 +70,10 @@ class GraphRows(Formula):
 
     def __call__(self, rows: Rows) -> Outcome:
         value = rewrite(self.graph.root, {"precise": lambda _: rows.precise})
-        grads = {wanted: self._derivative(value, wanted) for wanted in self.derivatives}
-        if value.level == Level.ELEMENT:  # The row's own value only says whether it has a NaN.
+        each = value.level == Level.ELEMENT
+        total = lang.sum(lang.times(node("operand", data=SEED), value)) if each else value
+        grads = {wanted: self._derivative(total, wanted) for wanted in self.derivatives}
+        if each:  # The row's own value only says whether it has a NaN.
             grads[EACH_ELEMENT] = derivative(value, *EACH_ELEMENT)
             value = lang.sum(lang.where(value == value, 0, math.nan))
         steps = list(postorder(value, *grads.values()))

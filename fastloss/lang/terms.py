@@ -8,7 +8,7 @@ from .._codegen.formula import Derivative, Rows, Step
 from .._codegen.simd.lanes import Lanes, fma, where
 from .derivatives import derivative, seed
 from .domains import Domain
-from .graph import OPS, Expr, Graph, postorder
+from .graph import OPS, Expr, Graph, lift, postorder
 from .lowering import Lowering
 
 _LONG_CHAINS = "exp", "expm1", "log1p", "pow", "sigmoid", "softplus", "tanh"
@@ -18,6 +18,7 @@ _LONG_CHAINS = "exp", "expm1", "log1p", "pow", "sigmoid", "softplus", "tanh"
 class GraphTerm:
     graph: Graph
     domains: tuple[tuple[str, Domain], ...]
+    with_value: bool = True  # Otherwise it is 0 throughout the domains.
 
     @property
     def operands(self) -> tuple[str, ...]:
@@ -44,7 +45,8 @@ class GraphTerm:
     def __call__(self, rows: Rows, at: Step) -> tuple[Lanes, Callable[[Derivative, Lanes], Lanes]]:
         root, domains = self.graph.root, dict(self.domains)
         lower = Lowering(rows, domains).inside(at)
-        value, heard = lower(root), _nan_sources(root)
+        shown = root if self.with_value else lift(0)
+        value, heard = lower(shown), _nan_sources(shown)
         for name, domain in domains.items():
             x = at[name]
             if not (domain.holds(math.inf) or domain.holds(-math.inf)) and domain.high == math.inf:

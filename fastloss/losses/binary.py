@@ -89,6 +89,9 @@ class _Binary(Pointwise):
             raise TypeError("pos_weight is no dict by label: pass one number, or one a column")
         return compute(self, arguments, *rest)
 
+    def needs_value(self, facts: frozenset[str], single: bool) -> bool:
+        return False
+
     def bind(self, inputs: Mapping[str, Input], settings: Settings, request: Request) -> Call:
         refuse_clipped_logits(inputs["prediction"], settings)
         return super().bind(inputs, settings, request)

@@ -13,6 +13,7 @@ from .._codegen.formula import Derivative, Formula
 from .._inputs.arrays import as_float64
 from .._inputs.containers import as_array, is_lazy
 from .._inputs.options import Axis, Errors
+from .._inputs.tensors import is_compiling, is_tensor
 from .._runtime.call import ONES, Binding, Call, Input, Request, Settings
 from ..lang import Distribution, Expr
 from ..lang.distributions import labels
@@ -186,6 +187,8 @@ def perplexity(
         classes=classes,
         clip=clip,
     )
+    if type(mean) is not np.float64 and (is_tensor(mean) or is_compiling()):
+        return mean.exp() if is_tensor(mean) else np.exp(mean)
     return mean.map_blocks(exponential, dtype=float) if is_lazy(mean) else exponential(mean)
 
 

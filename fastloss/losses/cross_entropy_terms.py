@@ -24,7 +24,7 @@ from .marks import Marks
 from .shaping import PLAIN, Shaping
 from .surprise import CLASS_WEIGHT, NEGLIGIBLE, Surprise
 
-_BY_Q = Derivative("q")
+_BY_Q, _TWICE_BY_Q = Derivative("q"), Derivative("q", 2)
 
 
 class _Loss(NamedTuple):
@@ -189,6 +189,10 @@ class LabelCrossEntropy(Labelled):
     q: FormName = "logits"
     shaping: Shaping = PLAIN
 
+    @property
+    def orders(self) -> int:
+        return 2 if self.q in ("logits", "tempered") and not self.shaping.acts else 1
+
     def __call__(self, rows: Rows) -> Outcome:
         mass = Mass(make_form(rows, "q", self.q), split=True)
         smoothing = _Smoothing(rows, mass, self.shaping) if self.smoothed else None
@@ -217,6 +221,9 @@ class LabelCrossEntropy(Labelled):
             loss.value,
             loss.good,
             weight if self.weighted else None,
-            {_BY_Q: lambda at, scale: q.grad(at, target, loss.pull, scale)},
+            {
+                _BY_Q: lambda at, scale: q.grad(at, target, loss.pull, scale),
+                _TWICE_BY_Q: lambda at, scale: q.curvature(at, loss.pull, scale),
+            },
             reads(q.form) | _class_weight(self.smoothed),
         )

@@ -20,7 +20,7 @@ from .._interop.blocks import map_rows
 from .._interop.compute import fill
 from .._interop.row_names import check_rows, row_axes
 from .._runtime import dispatch
-from .._runtime.call import GROUPS, Request, Shape
+from .._runtime.call import COTANGENT, GROUPS, Request, Shape
 from ..lang import shapes
 from ..lang.rows import Rowwise
 from .coarse import (
@@ -98,9 +98,11 @@ class _Pair:
             "p": Logits(records[..., padded(listed) : padded(listed) + listed + 1]),
         }
 
-    def gradient(self, slopes: Any, out: Any) -> Any:
+    def gradient(self, slopes: Any, out: Any, request: Request) -> Any:
         """By the model, from that by its coarse rows."""
-        spread, model = partial(self._coarsener.gradient, self.dtype), self._known[0]
+        model = self._known[0]
+        dtype = request.dtype_of(model.dtype, self.dtype)
+        spread = partial(self._coarsener.gradient, dtype)
         if out is not None and type(model) is np.ndarray and not is_lazy(slopes):
             check_shape(view := as_output(out), np.moveaxis(model, -1, self.axis).shape, "gradient")
             target = np.moveaxis(view, self.axis, -1)
@@ -108,7 +110,7 @@ class _Pair:
                 spread(*self._known, slopes, target)
                 deliver(out, view)
                 return out
-        grad = map_rows(spread, model.shape[-1], self.dtype, *self._known, slopes)
+        grad = map_rows(spread, model.shape[-1], dtype, *self._known, slopes)
         grad = np.moveaxis(grad, -1, self.axis)
         return grad if out is None else fill(out, grad, "gradient")
 
@@ -128,11 +130,13 @@ class TakesTopK(Rowwise):
         options = dict(zip(self.keywords, values, strict=True))
         self._refuse(given, options, request)
         pair = _Pair(self, given, options)
+        if given.get(COTANGENT) is not None and options["keepdims"]:
+            seed = dispatch.read(COTANGENT, given[COTANGENT])[0]
+            given[COTANGENT] = np.moveaxis(seed, pair.axis, -1) if seed.ndim > pair.axis else seed
+        inner = request._replace(dtype="result's")
         try:
             coarse = given | pair.sides, options | {"axis": -1, "normalize": True}
-            found = self.compute(
-                [*coarse[0].values()], (*coarse[1].values(),), None, request, centre
-            )
+            found = self.compute([*coarse[0].values()], (*coarse[1].values(),), None, inner, centre)
         except InvalidValueError as error:
             if error.argument != "q":
                 raise
@@ -141,12 +145,12 @@ class TakesTopK(Rowwise):
         if request.kind == "moments":
             return found
         value = found[0] if request.derivatives else found
-        if options["reduction"] == "none":
+        if options["reduction"] == "none" and request.with_value:
             value = np.moveaxis(value, -1, pair.axis) if options["keepdims"] else value
             with np.errstate(over="ignore"):
                 value = value.astype(pair.dtype)
         if request.derivatives:
-            return value, pair.gradient(found[1], out)
+            return value, pair.gradient(found[1], out, request)
         return value if out is None else fill(out, value, "result")
 
     def _refuse(self, given: dict[str, Any], options: dict[str, Any], request: Request) -> None:

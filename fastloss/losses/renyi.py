@@ -31,7 +31,7 @@ _LEAST_SUM, _EXACT_EXPONENT = 1e-25, 20
 
 class _Alpha(Domain):
     moderate = 1e-6, 8  # Beyond, probabilities count that float32 cannot hold.
-    leeway = NO_LEEWAY
+    leeway, special = NO_LEEWAY, tuple(_LIMITS)
 
     def parameters(self, name: str, value: Any) -> dict[str, float]:
         alpha = self.number(name, value)

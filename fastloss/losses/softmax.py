@@ -50,6 +50,8 @@ def _refuse_unclear_weights(shape: Shape, call: Call) -> None:
 class _OfLogits(Rowwise):
     """Its array is logits with or without the marker, and `axis` may be several, or None."""
 
+    implies_logits = True
+
     def compute(self, arguments: Sequence[Any], values: tuple[Any, ...], *rest: Any) -> Any:
         if not isinstance(arguments[0], Logits):
             arguments = Logits(arguments[0]), *arguments[1:]

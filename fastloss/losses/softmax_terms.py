@@ -3,7 +3,18 @@
 import math
 from dataclasses import dataclass
 
-from .._codegen.formula import EACH_ELEMENT, Derivative, Formula, Outcome, Rows, Step, Visit
+from .._codegen.abi import SEED
+from .._codegen.formula import (
+    EACH_ELEMENT,
+    Derivative,
+    Formula,
+    Named,
+    Outcome,
+    Reducer,
+    Rows,
+    Step,
+    Visit,
+)
 from .._codegen.simd.elementary import exp, log
 from .._codegen.simd.lanes import Lanes, is_nan, where
 from ..lang.distributions.forms import Logits, reads
@@ -12,19 +23,53 @@ from ..lang.distributions.mass import Mass
 _BY_Z = Derivative("z")
 
 
+class _Pull(Reducer):
+    """The sum of a row's seeds, or of their products with its masses. A mask stays one."""
+
+    reads = frozendict({SEED: 0})
+
+    def __init__(self, form: Logits, by_mass: bool) -> None:
+        self._form, self._by_mass = form, by_mass
+
+    def visit(self, at: Step) -> None:
+        mass = self._form.mass(at["z"], at.peak("z")) if self._by_mass else None
+        at.add("pull", at[SEED], mass, only=self._form.present(at["z"]))
+
+    def rebase(self, sums: Named, old: Named, new: Named) -> Named:
+        return (
+            {"pull": self._form.rescale(sums["pull"], old["z"], new["z"])} if self._by_mass else {}
+        )
+
+
 @dataclass(frozen=True)
 class Softmax(Formula):
     tempered: bool
     logarithm: bool
 
     def __call__(self, rows: Rows) -> Outcome:
-        mass = Mass(Logits(rows, "z", self.tempered), split=self.logarithm)
-        z = mass.result(rows.sweep(mass))
+        form, pulled = Logits(rows, "z", self.tempered), _BY_Z in rows.derivatives
+        mass, pull = Mass(form, split=self.logarithm), _Pull(form, not self.logarithm)
+        sums = rows.sweep(mass, *[pull] * pulled)
+        z = mass.result(sums)
 
         def element(at: Step, _: Lanes) -> Lanes:
             return z.log_probability(at["z"]) if self.logarithm else z.probability(at)
 
-        return Outcome(z.total.like(0), z.good, grads={EACH_ELEMENT: element}, reads=reads(z.form))
+        def grad(at: Step, scale: Lanes) -> Lanes:
+            if self.logarithm:
+                return z.grad(at, lambda _: at[SEED], sums["pull"], -scale)
+            excess = form.over_temperature(at[SEED] - z.normalised(sums["pull"]))
+            return where(form.present(at["z"]), z.probability(at) * excess * scale, 0)
+
+        outcome = Outcome(z.total.like(0), z.good, grads={EACH_ELEMENT: element}, reads=reads(form))
+        if pulled:
+            outcome.grads, outcome.reads = (
+                {**outcome.grads, _BY_Z: grad},
+                {**reads(form), **pull.reads},
+            )
+            if not rows.precise:
+                outcome.good &= abs(sums["pull"]) < math.inf
+        return outcome
 
 
 @dataclass(frozen=True)

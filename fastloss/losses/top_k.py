@@ -8,7 +8,7 @@ import numpy as np
 from .._codegen.float_mode import in_standard_mode
 from .._codegen.scans.rankings import MOST_COUNTED
 from .._codegen.scans.selection import Selection
-from .._inputs import cures
+from .._inputs import cures, tensors
 from .._inputs.arrays import Array, fits_float32, result_dtype
 from .._inputs.errors import InputError, InvalidValueError
 from .._inputs.logits import Logits
@@ -78,6 +78,8 @@ def top_k(
     >>> top.indices.tolist(), top.log_probabilities.round(2).tolist()
     ([[1, 2], [2, -1]], [[-0.47, -1.39], [0.0, -inf]])
     """
+    if tensors.is_recorded(p):
+        raise tensors.without_gradient("p", "top_k")
     array, axis = by_rows("p", p, axis)
     if not 1 <= (k := integer("k", k)) <= (classes := array.shape[-1]):
         raise ValueError(f"k must be from 1 to {classes}, the number of classes, not {k}")

@@ -31,6 +31,10 @@ class _Power(Domain):
 
 
 class _Tweedie(Pointwise):
+    def needs_value(self, facts: frozenset[str], single: bool) -> bool:
+        """In float32, a general power's NaN calls the precise trace."""
+        return single and not facts & {OF_POISSON, OF_GAMMA}
+
     def array_domains(self, facts: frozenset[str]) -> dict[str, Domain]:
         target = _SIZE if _NO_ZEROS in facts else _COUNT
         return {

@@ -88,8 +88,11 @@ def _by_mean(t: Expr, step: Expr, y: Expr, mean: Expr, power: Expr) -> Expr:
     return lang.times((mean - y) / mean, size * 2)
 
 
-def _by_log_mean(t: Expr, step: Expr, y: Expr, _: Expr, power: Expr) -> Expr:
-    return t * 2 * (_mean_to(step, 2 - power) - lang.times(y, _mean_to(step, 1 - power)))
+def _by_log_mean(t: Expr, step: Expr, y: Expr, z: Expr, power: Expr) -> Expr:
+    if step.data == OF_POISSON:
+        return t * 2 * (lang.exp(z) - y)
+    first = 1 if step.data == OF_GAMMA else _mean_to(step, 2 - power)
+    return t * 2 * (first - lang.times(y, _mean_to(step, 1 - power)))
 
 
 for _name, _slope in ("deviance", _by_mean), ("linked deviance", _by_log_mean):

@@ -6,6 +6,7 @@ from typing import Any, Protocol, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._codegen.inline.overloads import overload_of_numbers
 from .._codegen.simd import special
 from .._codegen.simd.elementary import log, log_quotient
 from .._codegen.simd.lanes import Lanes, unordered, where
@@ -71,4 +72,5 @@ def __getattr__(name: str) -> Any:
     function = globals()[name] = ufunc(*UFUNCS[name])
     # Pickle finds a ufunc by these.
     function.__module__, function.__qualname__ = __name__, name
+    overload_of_numbers(function, UFUNCS[name][0])
     return function

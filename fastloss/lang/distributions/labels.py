@@ -21,6 +21,7 @@ FLOAT32_CLASSES = 2**24  # Up to here, float32 tells class numbers apart.
 
 
 class _Label(Domain):
+    is_traceable = False
     moderate = 0, math.inf  # Labels are compared in float64.
     leeway = NO_LEEWAY  # Any range would hold fractions.
 

@@ -75,6 +75,13 @@ class Normaliser:
             plain = where(form.is_top(x, self.peak), where(self.others < 0.5, exact, plain), plain)
         return (form.over_temperature(plain) if isinstance(form, Logits) else plain) * scale
 
+    def curvature(self, at: Step, total: Lanes, scale: Lanes) -> Lanes:
+        """Of logits, the derivative of `grad` by the same one."""
+        form = self.form
+        assert isinstance(form, Logits)
+        factor = form.over_temperature(form.over_temperature(total)) * scale
+        return self.probability(at) * self.complement(at) * factor
+
 
 class Per:
     """Gives the pieces of a class's target, as they are."""

@@ -1,0 +1,1 @@
+"""Formulas inside users' own `@njit` functions."""

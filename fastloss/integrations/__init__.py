@@ -1,0 +1,1 @@
+"""Losses in the loops of other libraries: boosters, scikit-learn and Numba."""

@@ -1,0 +1,148 @@
+"""A loss as a scorer of scikit-learn."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from .._inputs import names
+from .._inputs.arrays import Array, result_dtype
+from .._inputs.frames import hold
+from .._interop.labels import encoded
+from ..evaluate.calls import unwrapped
+from ..losses.binary import binary_cross_entropy
+from ..losses.brier import brier_score
+from ..losses.cross_entropy import cross_entropy, exponential, perplexity
+from ..losses.hinge import hinge_loss
+from .supervised import Supervised, one_hot, weights_of_rows
+
+
+def _kind(label: Any) -> type | None:
+    return None if label is None else str if isinstance(label, str | bytes) else float
+
+
+def _columns(y: Any, classes: Any) -> tuple[Array, list[Any]]:
+    """Each label's column; and the labels that training never met, whose columns follow."""
+    held, columns = hold("y", y), names.positions(classes)
+    known, kinds = len(columns), set(map(_kind, columns))
+
+    def place(label: Any) -> int:
+        if label not in columns and (_kind(label) not in kinds or _is_fraction(label)):
+            raise ValueError(f"y holds {label!r}, but the classes are {names.show(classes)}")
+        return columns.setdefault(label, len(columns))
+
+    return encoded(held, place, classes).reshape(-1), list(columns)[known:]
+
+
+def _is_fraction(label: Any) -> bool:
+    return isinstance(label, float) and not label.is_integer()
+
+
+def _is_matrix(y: Any) -> bool:
+    return len(shape := np.shape(y)) == 2 and shape[1] > 1
+
+
+def _response(estimator: Any, method: str, X: Any, loss: str) -> Array:
+    if not hasattr(estimator, method):
+        raise TypeError(f"{loss} scores {method}, which {type(estimator).__name__} does not have")
+    if isinstance(found := getattr(estimator, method)(X), list):  # One for each of several outputs.
+        if loss != binary_cross_entropy.__name__ or {np.shape(x)[1] for x in found} != {2}:
+            raise ValueError(f"{loss} cannot score several outputs with classes of their own")
+        return np.stack([x[:, 1] for x in found], 1)
+    return np.asarray(found)
+
+
+class Scorer(Supervised):
+    """What `scorer` returns."""
+
+    def __init__(self, loss: Callable[..., Any], options: dict[str, Any]) -> None:
+        loss, arrays, options = unwrapped(loss, (), options)
+        self._exponential = loss is perplexity and not arrays
+        for name in options.keys() & {"classes", *["base", "gamma"] * self._exponential}:
+            raise ValueError(f"a scorer of {loss.__name__} takes no {name}")
+        super().__init__("scorer", cross_entropy if self._exponential else loss, options)
+        self.__name__ = loss.__name__
+        self._alias: bool | str | None = None
+
+    def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        loss, options, factor = self.loss, dict(self.given), 1.0
+        if loss.sides:
+            found = _response(estimator, "predict_proba", X, loss.name)
+            # scikit-learn's Brier score of two classes is that of one.
+            factor = 0.5 if loss is brier_score and found.shape[1] == 2 else 1.0
+            y, found = self._of_classes(y, found, estimator.classes_, options)
+        elif loss in (binary_cross_entropy, hinge_loss):
+            y, found = self._of_two_classes(estimator, X, y)
+        else:
+            y, found = np.asarray(y), _response(estimator, "predict", X, loss.name)
+            if y.shape in ((*found.shape, 1), found.shape[:-1]) and y.size == found.size:
+                y = y.reshape(found.shape)
+        if "clip" in self.options:
+            options.setdefault("clip", float(np.finfo(result_dtype(found.dtype)).eps))
+        weights = weights_of_rows(sample_weight, found.ndim - bool(loss.sides))
+        mean = loss(y, found, reduction="mean", sample_weight=weights, **options)
+        return -float(exponential(mean) if self._exponential else mean * factor)
+
+    def _of_classes(
+        self, y: Any, found: Array, classes: Any, options: dict[str, Any]
+    ) -> tuple[Array, Array]:
+        if _is_matrix(y):
+            return np.asarray(y), found
+        columns, unseen = _columns(y, classes)
+        every = [*names.listed(classes), *unseen]
+        if unseen:
+            found = np.pad(found, ((0, 0), (0, len(unseen))))
+        if isinstance(weights := options.get("class_weight"), dict):
+            options["class_weight"] = [weights.get(label, 1) for label in every]
+        if (ignored := options.get("ignore_index")) is not None:
+            options["ignore_index"] = every.index(ignored) if ignored in every else None
+        options.setdefault("normalize", True if found.shape[1] == 1 else None)
+        return columns if self.loss.labels else one_hot(columns, found), found
+
+    def _of_two_classes(self, estimator: Any, X: Any, y: Any) -> tuple[Array, Array]:
+        """The second is the positive one."""
+        signed = self.loss is hinge_loss
+        method = "decision_function" if signed else "predict_proba"
+        found = _response(estimator, method, X, self.loss.name)
+        if _is_matrix(y):  # Several labels, each 0 or 1.
+            y = np.asarray(y)
+        else:
+            y, unseen = _columns(y, classes := estimator.classes_)
+            if len(classes) != 2 or unseen:
+                others = f", and y also {names.show(unseen)}" * bool(unseen)
+                raise ValueError(
+                    f"{self.loss.name} needs two classes, but the estimator has "
+                    f"{names.show(classes)}{others}: use cross_entropy"
+                )
+            found = found if signed else found[:, 1]
+        return 2 * y.astype(np.float32) - 1 if signed else y, found
+
+    def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
+        """Say whether metadata routing passes weights, or under which name, as for any scorer."""
+        self._alias = sample_weight
+        return self
+
+    def get_metadata_routing(self) -> Any:
+        from sklearn.utils.metadata_routing import MetadataRequest
+
+        request = MetadataRequest(owner=self)
+        request.score.add_request(param="sample_weight", alias=self._alias)
+        return request
+
+    def _accept_sample_weight(self) -> bool:
+        """A search with several scorers asks each, where there is no routing."""
+        return True
+
+
+def scorer(loss: Callable[..., Any], **options: object) -> Scorer:
+    """A scikit-learn scorer: minus the mean loss, so that greater is better.
+
+    A loss of distributions and `binary_cross_entropy` score ``predict_proba`` by the estimator's
+    ``classes_``, `hinge_loss` scores ``decision_function``, and any other ``predict``. Unless
+    `clip` is given, the cross-entropies clip as ``neg_log_loss`` does.
+
+    >>> import fastloss as fl
+    >>> fl.scorer(fl.huber_loss, delta=2)
+    scorer(huber_loss, delta=2)
+    """
+    return Scorer(loss, options)
