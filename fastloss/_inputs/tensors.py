@@ -61,13 +61,12 @@ def view(name: str, tensor: Any, logits: bool = False) -> Array:
     torch = sys.modules["torch"]
     if found := _unreadable(name, tensor, logits):
         raise InputTypeError(f"{name} is {found[0]}", [cures.convert(name, *found[1:])])
-    tensor = tensor.detach().resolve_conj().resolve_neg()
     if tensor.is_floating_point() and tensor.element_size() == 1:
         tensor = tensor.float()
     try:
         if tensor.dtype == torch.bfloat16:
-            return tensor.view(torch.int16).numpy().view(BFLOAT16)
-        return tensor.numpy()
+            return tensor.resolve_neg().view(torch.int16).numpy().view(BFLOAT16)
+        return tensor.numpy(force=True)
     except (RuntimeError, TypeError) as error:
         kind = f"{type(tensor).__name__} of {tensor.dtype}"
         raise InputTypeError(f"{name} is a {kind}, which has no plain array: {error}") from None

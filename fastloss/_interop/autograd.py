@@ -1,6 +1,7 @@
 """A loss as a node of torch's autograd. Only its inputs are kept for the backward pass."""
 
 import copy
+import inspect
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -58,6 +59,10 @@ class _Loss(torch.autograd.Function):
     @staticmethod
     def jvp(*_: Any) -> NoReturn:
         raise NotImplementedError("fastloss has only the reverse mode of autograd")
+
+
+# `apply` would work this out anew for every call.
+_Loss.forward.__signature__ = inspect.signature(_Loss.forward)  # type: ignore[attr-defined]
 
 
 def _kept(array: Any) -> Any:

@@ -34,6 +34,10 @@ def runs_along_classes(p: Argument, q: Argument, axis: int, classes: names.Names
     return known and not as_samples and all(isinstance(key, str) for key in keys)
 
 
+def _used(codes: Array) -> list[int]:
+    return np.flatnonzero(np.bincount(np.ravel(codes))).tolist()
+
+
 def _factorize(held: Held, likely: names.Names | None = None) -> tuple[Array, dict[int, Any]]:
     """A small integer for each label, and the label of each that occurs.
 
@@ -41,8 +45,8 @@ def _factorize(held: Held, likely: names.Names | None = None) -> tuple[Array, di
     """
     values = np.asarray(held.values)
     if held.vocabulary is not None:
-        used = np.flatnonzero(np.bincount(values.ravel() + 1)).tolist()
-        return values + 1, {code: held.vocabulary[code - 1] if code else None for code in used}
+        codes = values + 1
+        return codes, {code: held.vocabulary[code - 1] if code else None for code in _used(codes)}
     if values.dtype == object:
         flat = values.ravel().tolist()
         distinct = {label: code for code, label in enumerate(dict.fromkeys(flat))}
@@ -54,14 +58,13 @@ def _factorize(held: Held, likely: names.Names | None = None) -> tuple[Array, di
         and int(values.max()) - int(low := values.min()) < _DENSE
     ):
         codes = np.subtract(values, low, dtype=np.intp)
-        used = np.flatnonzero(np.bincount(np.ravel(codes))).tolist()
-        return codes, {code: code + int(low) for code in used}
+        return codes, {code: code + int(low) for code in _used(codes)}
     if values.dtype.kind == "U" and likely is not None and values.size:
-        ordered = np.unique(np.array(list(map(str, names.listed(likely)))))
+        # One that this cuts short is only a string that the labels may or may not hold.
+        ordered = np.unique(np.array(list(map(str, names.listed(likely))), values.dtype))
         codes = np.searchsorted(ordered[:-1], values)
-        if np.array_equal(ordered[codes], values):
-            used = np.flatnonzero(np.bincount(np.ravel(codes))).tolist()
-            return codes, {code: str(ordered[code]) for code in used}
+        if np.array_equal(*(np.ravel(x).view(np.uint32) for x in (ordered.take(codes), values))):
+            return codes, {code: str(ordered[code]) for code in _used(codes)}
     values = as_float64(values) if values.dtype.kind == "V" else values
     ordered = np.unique(values)
     return np.searchsorted(ordered, values), dict(enumerate(map(names.key, names.listed(ordered))))
@@ -70,7 +73,7 @@ def _factorize(held: Held, likely: names.Names | None = None) -> tuple[Array, di
 def _encode(codes: Array, labels: Mapping[int, Any], columns: Mapping[Any, int]) -> Array:
     table = np.full(max(labels, default=0) + 1, UNKNOWN, np.int32)
     table[list(labels)] = [columns.get(label, UNKNOWN) for label in labels.values()]
-    return np.asarray(table[codes])
+    return np.asarray(table.take(codes))
 
 
 def encoded(held: Held, place: Callable[[Any], int], likely: names.Names) -> Array:

@@ -183,6 +183,9 @@ define(
     lambda t, y, x, variable, slope: where(t == 0, 0, times(slope, t)),
     strict=False,
 )
+define(
+    "with finite slope", lambda x, *_: x, _same, lambda t, y, x, _, slope: t * slope, strict=False
+)
 define("neg", operator.neg, _negated)
 define("abs", abs, lambda t, y, x: where(x > 0, t, where(x < 0, -t, 0)), bounds=(0, math.inf))
 define("mul", operator.mul, lambda t, y, a, b: t * b, lambda t, y, a, b: t * a, grows=True)

@@ -19,7 +19,7 @@ from .sweeps import Completed, GraphRows, Slack
 
 # 1%, and enough more that a row such as [0.33, 0.33, 0.33] passes however it rounds.
 SUM_TOLERANCE = 0.010001
-RAW = "a side is not normalised"
+RAW, NO_VALUE = "a side is not normalised", "only derivatives are wanted"
 
 
 class Rowwise(Declaration):
@@ -74,6 +74,7 @@ class Rowwise(Declaration):
             bindings[SAMPLE_WEIGHT] = Binding(SAMPLE_WEIGHT, axes, per_class=False)
 
         facts = settings.facts | {*inputs, *bindings, *[RAW] * ("raw" in forms.values())}
+        facts |= set() if request.with_value else {NO_VALUE}
         graph = self.specialised(facts, **expansion(forms, bool(self.grid)))
         each_element = self.per_class
         weighed = request.kind == "derivatives" and COTANGENT in inputs

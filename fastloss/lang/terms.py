@@ -71,6 +71,8 @@ def _nan_sources(root: Expr) -> set[str]:
         sources = [found[arg] for arg in step.args]
         if step.op == "operand":
             found[step] = {step.data}
+        elif step.op in ("with slope", "with finite slope"):
+            found[step] = sources[0]
         elif step.op == "where":
             # A comparison with NaN is false, and so picks the second branch.
             test = step.args[0]

@@ -19,7 +19,7 @@ from ..lang import Expr
 from ..lang.domains import Domain
 from ..lang.elements import Pointwise, of_logits
 from ..lang.graph import lift, node
-from ..lang.math import define, fact, given
+from ..lang.math import define, fact, given, with_slopes
 from ..lang.signatures import Data
 from .clipping import CLIP, refuse_clipped_logits
 from .focal import GAMMA, focal
@@ -67,7 +67,21 @@ def _from_logits(hits: Expr, misses: Expr, z: Expr, gamma: Expr, plain: Expr) ->
     favoured *= lang.where(given(gamma), node("odds", size, gamma * inverse), 1)
     both = lang.where(plain, 1, against + favoured)
     found = lang.times(against, size) * inverse + both * least
-    return lang.where(given(gamma), lang.times(node("odds", least, gamma), found), found)
+    smooth = _with_slopes(found, hits, misses, z, inverse)
+    return lang.where(given(gamma), lang.times(node("odds", least, gamma), found), smooth)
+
+
+def _with_slopes(value: Expr, hits: Expr, misses: Expr, z: Expr, inverse: Expr) -> Expr:
+    """Derived ones would take several divisions."""
+    odds = node("odds", size := node("size", z), inverse)
+    large = 1 / (1 + odds)
+    small, least = odds * large, lang.log1p(odds)
+    rise = lang.where(z > 0, misses * large - hits * small, misses * small - hits * large)
+    bend = (hits + misses) * large * small * inverse * inverse
+    slope = node("with finite slope", with_slopes(rise * inverse), z, bend)
+    far = size * inverse + least
+    by_shares = (hits, lang.where(z > 0, least, far)), (misses, lang.where(z > 0, far, least))
+    return node("with finite slope", with_slopes(value, *by_shares), z, slope)
 
 
 def _from_probabilities(hits: Expr, misses: Expr, y: Expr, gamma: Expr, clip: Expr) -> Expr:

@@ -12,6 +12,7 @@ from ..lang import Distribution, Expr
 from ..lang.declaration import ONE_TEMPERATURE
 from ..lang.distributions.forms import MEASURE, Form, FormName, Forms, Raw, make_form, reads
 from ..lang.distributions.mass import Mass, Reach
+from ..lang.rows import NO_VALUE
 from .kl_terms import Divergence, LogitTerms, RatioTerms
 from .listed import TakesTopK
 
@@ -99,8 +100,20 @@ class KL(Formula):
         return Outcome(value, good, grads={Derivative("q"): grad}, reads=reads(p.form, q.form))
 
 
+@dataclass(frozen=True)
+class _Gradient(KL):
+    """Of logits, it needs only the two normalisers."""
+
+    def divergence(self, rows: Rows, p: Form, q: Form) -> Divergence:
+        sums = rows.sweep(*(masses := (Mass(p), Mass(q))))
+        a, b = (mass.result(sums) for mass in masses)
+        return Divergence(a.total.like(0), a.good & b.good, a, b, sums)
+
+
 class _KL(TakesTopK):
     def handmade(self, forms: Forms, facts: frozenset[str]) -> KL:
+        if NO_VALUE in facts and set(forms.values()) <= {"logits", "tempered"}:
+            return _Gradient(forms["p"], forms["q"])
         return KL(forms["p"], forms["q"], ONE_TEMPERATURE in facts)
 
 
