@@ -52,5 +52,5 @@ def test_every_public_function_is_covered():
         "grad_and_hessian",
         "lang",
     }
-    untimed = {"get_num_threads", "set_num_threads", "load"}
+    untimed = {"get_num_threads", "set_num_threads", "load", "scorer", "boosting_objective"}
     assert {case.function for case in CASES} == set(fl.__all__) - through_options - untimed

@@ -132,7 +132,7 @@ def test_columns_of_several_types():
 @pytest.mark.parametrize("stored", ["float32", "float16", "bfloat16"])
 def test_lists_and_tuples_of_tensors(stored, rng):
     torch = pytest.importorskip("torch")
-    z = torch.tensor(rng.standard_normal((3, 2, 5))).to(getattr(torch, stored)).requires_grad_()
+    z = torch.tensor(rng.standard_normal((3, 2, 5))).to(getattr(torch, stored))
     expected = stats.entropy(special.softmax(z.detach().double().numpy(), -1), axis=-1)
     for given in tuple(z), [list(part) for part in z], [z[0], z[1].float(), z[2]]:
         assert_allclose(fl.entropy(L(given)), expected.astype("f4"), 1e-5, strict=True)

@@ -15,8 +15,8 @@ type Axes = Axis | tuple[Axis, ...] | None
 _NOT_NUMBERS = str | bytes | bool | np.bool | np.complexfloating
 
 
-def _refuse_if_recorded(name: str) -> None:
-    if sys.modules["torch"].is_grad_enabled():
+def refuse_recorded(name: str, value: Any) -> None:
+    if getattr(value, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
         learn = "; to learn it, pass Logits(z / temperature)" * (name == "temperature")
         raise TypeError(
             f"{name} requires grad, but only arrays get a gradient; to hold it constant, pass "
@@ -25,8 +25,8 @@ def _refuse_if_recorded(name: str) -> None:
 
 
 def number(name: str, value: Any, low: float, high: float, wanted: str) -> float:
-    if type(value) is not float and getattr(value, "requires_grad", False):
-        _refuse_if_recorded(name)
+    if type(value) is not float:
+        refuse_recorded(name, value)
     try:
         if not isinstance(value, _NOT_NUMBERS) and low <= float(value) <= high:
             return float(value)

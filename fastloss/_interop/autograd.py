@@ -10,6 +10,9 @@ import torch
 
 from .._inputs.encoded import Encoded
 from .._inputs.logits import Logits
+from .._inputs.options import refuse_recorded
+from .._inputs.tensors import is_recorded
+from .._runtime.call import JUST_VALUE
 from .roles import Roles
 from .tensor_call import Tensor, TensorCall, arrays_of, refuse_lost_gradients, shell_of
 
@@ -75,12 +78,25 @@ def _kept(array: Any) -> Any:
     return array if fixed else copy.deepcopy(array)
 
 
+def _savable(array: Any) -> Any:
+    """As one tensor that autograd can keep, if it is made of tensors."""
+    if isinstance(array, list | tuple) and is_recorded(array):
+        return torch.stack([torch.as_tensor(_savable(item)) for item in array])
+    return array.clone() if isinstance(array, torch.Tensor) and array.is_inference() else array
+
+
 def record(
     loss: Roles, arguments: Sequence[Any], values: tuple[Any, ...], out: Any, classes: Any
 ) -> Tensor:
     refuse_lost_gradients(loss, arguments, out)
     arrays = arrays_of(arguments)
+    if any(type(array) is tuple and is_recorded(array) for array in arrays):
+        with torch.no_grad():  # Binding must see that it was a tuple, which may have two readings.
+            loss.compute(arguments, values, None, JUST_VALUE, None, classes)
+    arrays = list(map(_savable, arrays))
     temperatures = [x.temperature if isinstance(x, Logits) else None for x in arguments]
+    for name, value in zip(loss.keywords, values, strict=True):
+        refuse_recorded(name, value)
     # A parameter may be a tensor too, which a schedule changes in place.
     values = tuple(x.clone() if isinstance(x, torch.Tensor) else x for x in values)
     places = [place for place, x in enumerate(arrays) if isinstance(x, torch.Tensor)]

@@ -63,7 +63,8 @@ def _factorize(held: Held, likely: names.Names | None = None) -> tuple[Array, di
         # One that this cuts short is only a string that the labels may or may not hold.
         ordered = np.unique(np.array(list(map(str, names.listed(likely))), values.dtype))
         codes = np.searchsorted(ordered[:-1], values)
-        if np.array_equal(*(np.ravel(x).view(np.uint32) for x in (ordered.take(codes), values))):
+        found, given = (np.ravel(x).view(np.uint32) for x in (ordered.take(codes), values))
+        if np.array_equal(found, given):
             return codes, {code: str(ordered[code]) for code in _used(codes)}
     values = as_float64(values) if values.dtype.kind == "V" else values
     ordered = np.unique(values)

@@ -11,7 +11,6 @@ from .._codegen.formula import Derivative
 from .._inputs import tensors
 from .._inputs.arrays import BFLOAT16, result_dtype
 from .._inputs.containers import is_lazy
-from .._inputs.errors import InputTypeError
 from .._inputs.frames import hold
 from .._inputs.logits import Logits
 from .._inputs.top_k import TopK
@@ -45,8 +44,6 @@ def refuse_lost_gradients(loss: Roles, arguments: Sequence[Any], out: Any) -> No
         if isinstance(value, TopK):
             code = "TopK({}.indices, {}.log_probabilities.detach(), {}.tail)"
             raise tensors.without_gradient(name, "a measure from a TopK", code)
-        if not isinstance(array, torch.Tensor):
-            raise InputTypeError(f"{name} holds tensors that require grad: torch.stack them first")
         if name not in loss.positional or name == loss.grid:
             raise tensors.without_gradient(name, loss.name)
 

@@ -77,6 +77,8 @@ class Scorer(Supervised):
             y, found = np.asarray(y), _response(estimator, "predict", X, loss.name)
             if y.shape in ((*found.shape, 1), found.shape[:-1]) and y.size == found.size:
                 y = y.reshape(found.shape)
+        if len(y) != len(found):
+            raise ValueError(f"y has {len(y)} samples, but there are {len(found)} predictions")
         if "clip" in self.options:
             options.setdefault("clip", float(np.finfo(result_dtype(found.dtype)).eps))
         weights = weights_of_rows(sample_weight, found.ndim - bool(loss.sides))
@@ -92,7 +94,9 @@ class Scorer(Supervised):
         every = [*names.listed(classes), *unseen]
         if unseen:
             found = np.pad(found, ((0, 0), (0, len(unseen))))
-        if isinstance(weights := options.get("class_weight"), dict):
+        if hasattr(weights := options.get("class_weight"), "keys"):
+            if not any(label in weights for label in every):  # A fold may lack some.
+                raise ValueError(f"class_weight names none of the classes {names.show(every)}")
             options["class_weight"] = [weights.get(label, 1) for label in every]
         if (ignored := options.get("ignore_index")) is not None:
             options["ignore_index"] = every.index(ignored) if ignored in every else None
