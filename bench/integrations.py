@@ -1,8 +1,7 @@
 """Each door into another library's loop, beside what its users would run there instead."""
 
-import re
-import sys
-from collections.abc import Callable, Iterator
+import argparse
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -211,13 +210,13 @@ def _compiled(shrink: int) -> Iterator[Contest]:
                 yield Contest(text, "a plain loop", target, *calls, calls=rows)
 
 
-DOORS = _distillation, _hessians, _scorers, _compiled
+DOORS = {"torch": _distillation, "boosters": _hessians, "scorer": _scorers, "njit": _compiled}
 
 
-def results(pattern: str = "", shrink: int = 1) -> Iterator[Result]:
+def results(doors: Iterable[str] = DOORS, shrink: int = 1) -> Iterator[Result]:
     """With a `shrink`, it only checks that the contenders agree."""
-    for door in DOORS:
-        for contest in door(shrink) if re.search(pattern, door.__name__) else ():
+    for door in doors:
+        for contest in DOORS[door](shrink):
             expected = np.asarray(contest.theirs())
             loose = 1e-2 if "bfloat16" in contest.text else 1e-4
             np.testing.assert_allclose(contest.ours(), expected, loose, abs(expected).max() * 1e-6)
@@ -229,6 +228,10 @@ def results(pattern: str = "", shrink: int = 1) -> Iterator[Result]:
 
 
 if __name__ == "__main__":
-    for found in results(*sys.argv[1:2], shrink=int(sys.argv[2]) if sys.argv[2:] else 1):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("doors", nargs="*", choices=list(DOORS))
+    parser.add_argument("--check", action="store_true", help="only check that contenders agree")
+    given = parser.parse_args()
+    for found in results(given.doors or DOORS, 100 if given.check else 1):
         times = ", ".join(f"{name} {time * 1e6:.4g} µs" for name, time in found.seconds.items())
         print(f"{found.gain:5.2f} (at least {found.target:g}): {found.text}; {times}", flush=True)

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from .cases import UFUNCS, Case
 from .cliffs import Cliff
+from .integrations import Result
 from .race import LIMIT, OURS, Race
 
 _DOCS = Path(__file__).parent.parent / "docs"
@@ -45,6 +46,7 @@ class Figures:
     races: dict[str, list[Race]]
     cliffs: dict[Case, list[Cliff]]
     judging: list[tuple[str, float, float]]
+    integrations: list[Result]
     changing: dict[str, float]
     avx2: dict[Case, dict[str, float]]
     memory: dict[Case, dict[str, int]]
@@ -212,6 +214,27 @@ def _ratios(figures: Figures) -> str:
     return f"## Other ratios\n\n{_table(['Ratio', 'Measured', 'Target'], rows)}"
 
 
+def _integrations(results: list[Result]) -> str:
+    def time(found: Result, name: str) -> str:
+        return _number(found.seconds[name] * 1e6) if name in found.seconds else ""
+
+    rows = [
+        [
+            found.text,
+            *(time(found, name) for name in (OURS, LIMIT, found.peer)),
+            found.peer,
+            _bold(f"{found.gain:.2f} ({found.target:g})", not found.on_target),
+        ]
+        for found in results
+    ]
+    text = (
+        "A time within 1.25 of the limit meets the target too. The plain loops are compiled by\n"
+        "Numba, and check nothing."
+    )
+    header = ["Time in µs", "fastloss", "limit", "Peer", "Which", "Gain (at least)"]
+    return f"## In other libraries' loops\n\n{text}\n\n{_table(header, rows)}"
+
+
 def _by_contender(
     title: str, text: str, found: dict[Case, dict], show: Callable[[float], str]
 ) -> str:
@@ -262,6 +285,7 @@ def write(figures: Figures) -> None:
         _by_contender("Memory", memory, figures.memory, lambda size: f"{size / 2**20:.0f}"),
         _ratios(figures),
         *_speeds(figures),
+        _integrations(figures.integrations),
     ]
     (_DOCS / "performance.md").write_text("\n\n".join(sections) + "\n", encoding="utf-8")
     _chart(

@@ -11,7 +11,7 @@ from typing import Any
 
 import fastloss as fl
 
-from . import catalogue, page
+from . import catalogue, integrations, page
 from .cases import Case, make_inputs, ours
 from .catalogue import CORE, KL, LARGE, LOSS, SUITES, sized
 from .changing import changing_over_repeated
@@ -85,6 +85,7 @@ def measure() -> page.Figures:
         compare_over_kl=_ratio(_call(comparison), _call(kl)),
         cliffs={case: cliffs(case) for case in SUITES["hard"] + SUITES["awkward"]},
         judging=costs(),
+        integrations=list(integrations.results()),
         changing=changing_over_repeated(),
         avx2=_with_avx2(),
         memory={

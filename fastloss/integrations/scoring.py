@@ -94,10 +94,13 @@ class Scorer(Supervised):
         every = [*names.listed(classes), *unseen]
         if unseen:
             found = np.pad(found, ((0, 0), (0, len(unseen))))
-        if hasattr(weights := options.get("class_weight"), "keys"):
-            if not any(label in weights for label in every):  # A fold may lack some.
-                raise ValueError(f"class_weight names none of the classes {names.show(every)}")
-            options["class_weight"] = [weights.get(label, 1) for label in every]
+        if hasattr(options.get("class_weight"), "keys"):
+            weights = dict(options["class_weight"])
+            options["class_weight"] = [weights.pop(label, 1) for label in every]
+            for label in weights:
+                raise ValueError(
+                    f"class_weight has {label!r}, but the classes are {names.show(every)}"
+                )
         if (ignored := options.get("ignore_index")) is not None:
             options["ignore_index"] = every.index(ignored) if ignored in every else None
         options.setdefault("normalize", True if found.shape[1] == 1 else None)
