@@ -7,6 +7,7 @@ from functools import partial
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -181,8 +182,9 @@ def test_inputs_that_change_before_backward(pair):
         fl.cross_entropy(labels, L(z), **MEAN),
         F.cross_entropy(z, torch.tensor(labels)),
     )
+    loss += fl.cross_entropy(np.broadcast_to(labels, 4), L(z), **MEAN)
     labels[:] = 1
-    close(torch.autograd.grad(loss, z), torch.autograd.grad(expected, z))
+    close(torch.autograd.grad(loss, z), torch.autograd.grad(2 * expected, z))
 
 
 def test_a_finished_loss_holds_no_input(pair):
@@ -201,6 +203,10 @@ def test_lists_and_the_tensors_of_inference_mode(pair):
     (expected,) = torch.autograd.grad(F.cross_entropy(z, pair[0].detach().softmax(-1)), z)
     for given in z, list(z), z.unbind():
         close(torch.autograd.grad(fl.kl_divergence(L(teacher), L(given), **MEAN), z)[0], expected)
+    assert fl.logsumexp([np.zeros(3), z[0]]).requires_grad
+    assert fl.l1_loss([1e9 + 1, 0], [1e9 + 1, z[0, 0]]).tolist() == [0, abs(z[0, 0].item())]
+    with pytest.raises(ValueError, match="not a rectangular array"):
+        fl.penalty([z, z[0]], l2=1)
     with pytest.raises(ValueError, match="steps or the sequences first"):
         fl.cross_entropy([[0, 1], [1, 0]], L(z.split(2)))
 
@@ -234,6 +240,7 @@ def test_nothing_that_requires_grad_becomes_a_constant(pair):
         (lambda: fl.top_k(L(z), 2), "top_k has no gradient"),
         (lambda: L(FIXED, positive[0, 0]), r"Logits\(z / temperature\)"),
         (lambda: fl.huber_loss(0, z, delta=positive[0, 0]), "delta.detach"),
+        (lambda: fl.entropy(L(pd.Series(list(z)))), "stack or detach"),
         (lambda: fl.softmax(z, out=torch.empty(4, 3)), "out cannot receive"),
         (lambda: fl.l2_loss(da.zeros((4, 3)), z), "Dask array"),
     ):
@@ -260,10 +267,37 @@ def test_a_compiled_function_follows_its_loss_and_its_numbers(pair):
 
 
 def test_what_a_graph_cannot_take_runs_outside_it(pair):
-    pd = pytest.importorskip("pandas")
     labels = pd.Series([0, 1, 2, 0])
     compiled = torch.compile(lambda z: fl.cross_entropy(labels, L(z), **MEAN) * 2, backend="eager")
     close(compiled(pair[0]), F.cross_entropy(pair[0], torch.tensor([0, 1, 2, 0])) * 2)
+
+    def reports(z):
+        total = fl.Accumulator(fl.compare).update(fl.top_k(L(FIXED), 2), L(z))
+        return total, fl.compare(L(FIXED), L(z)).kl, fl.value_and_grad(fl.entropy, L(z))[1]
+
+    graphs = []
+    found = torch.compile(reports, backend=lambda g, _: graphs.append(g) or g)(pair[0])
+    assert (graphs, found[0].count) == ([], 4)
+
+
+def test_python_numbers_may_change_under_compile(pair):
+    def call(target, delta):
+        return fl.huber_loss(target, pair[0], delta=delta)
+
+    compiled = torch.compile(call, fullgraph=True, backend="aot_eager")
+    for step in 1, 2, 3:
+        expected = F.huber_loss(pair[0], FIXED * 0 + step / 2, reduction="none", delta=step)
+        close(compiled(step / 2, step), expected)
+
+    def weighed(weights):
+        return fl.cross_entropy(LABELS, L(pair[0]), ignore_index=-100, class_weight=weights)
+
+    compiled = torch.compile(weighed, fullgraph=True, backend="aot_eager")
+    for weights in [1, 2.0, 3], [2, 0.5, 1]:
+        expected = F.cross_entropy(
+            pair[0], LABELS, torch.tensor(weights).double(), reduction="none"
+        )
+        close(compiled(weights), expected)
 
 
 @pytest.mark.exhaustive

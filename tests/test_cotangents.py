@@ -204,6 +204,7 @@ def test_beside_a_top_k_and_over_several_axes(rng):
 
 def test_refusals():
     x, series = np.ones((3, 3)), pd.Series([1.0, 2], ["a", "b"])
+    top = fl.top_k(L(pd.DataFrame(x[:2], series.index)), 2)
     for arrays, options, message in (
         ((fl.l2_loss, x, x), {"cotangent": x[0]}, r"\(3,\), but the result has shape \(3, 3\)"),
         ((fl.entropy, L(x)), {"cotangent": x}, r"the result has shape \(3,\)"),
@@ -212,6 +213,7 @@ def test_refusals():
         ((fl.softmax, x), {"cotangent": x[0], "axis": None}, "the result has shape"),
         ((fl.softmax, x), {}, "only with a cotangent"),
         ((fl.l2_loss, series, 0), {"cotangent": series[::-1]}, "cannot be matched"),
+        ((fl.kl_divergence, top, L(x[:2])), {"cotangent": series[::-1]}, "cannot be matched"),
         ((fl.l2_loss, x, x), {"argnums": (1, -1)}, "each once"),
         ((fl.l2_loss, x, x), {"argnums": (0, 1), "out": x}, "a single gradient"),
     ):

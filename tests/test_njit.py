@@ -141,7 +141,8 @@ def test_errors_are_those_of_python():
     [
         (lambda x: fl.entropy(x), "must be a 1-D array"),
         (lambda x: fl.entropy(x[0].astype(np.int64)), "must hold float32 or float64"),
-        (lambda x: fl.entropy(x[0], x[1]), "base must be a number"),
+        (lambda x: fl.entropy(x[0], 2), "options only by keyword"),
+        (lambda x: fl.entropy(x[0], base=x[1]), "base must be a number"),
         (lambda x: fl.entropy(x[0], normalize=True), "unexpected keyword argument 'normalize'"),
         (lambda x: fl.renyi_entropy(x[0]), "needs its parameter 'alpha'"),
         (lambda x: fl.l2_loss(x[0], x[1]), "only the measures of distributions"),

@@ -1,5 +1,8 @@
 """Scorers, against scikit-learn's own."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -90,11 +93,20 @@ def test_a_fold_that_lacks_a_class(labels):
     expected = metrics.log_loss(y[some], model.predict_proba(X[some]), labels=every)
     assert scorer(model, X[some], y[some]) == pytest.approx(-expected, 1e-12)
     model.fit(X[some], y[some])  # Now it gives that class no probability.
-    expected = metrics.log_loss(y, np.insert(model.predict_proba(X), 1, 0, axis=1))
-    assert scorer(model, X, y) == pytest.approx(-expected, 1e-12)
-    assert fl.scorer(fl.cross_entropy, clip=0)(model, X, y) == -np.inf
-    ignoring = fl.scorer(fl.cross_entropy, ignore_index=every[1].item())
-    assert ignoring(model, X, y) == pytest.approx(scorer(model, X[some], y[some]))
+    expected = metrics.log_loss(y, padded := np.insert(model.predict_proba(X), 1, 0, axis=1))
+    brier = metrics.brier_score_loss(y, padded)
+    for loss, options, value in (
+        (fl.cross_entropy, {}, expected),
+        (fl.cross_entropy, {"clip": 0}, np.inf),
+        (fl.brier_score, {}, brier),
+    ):
+        with pytest.warns(UserWarning, match="probability 0"):
+            assert fl.scorer(loss, **options)(model, X, y) == pytest.approx(-value, 1e-12)
+    with pytest.raises(ValueError, match="a dict by label"):
+        fl.scorer(fl.cross_entropy, class_weight=[1, 2, 3])(model, X, y)
+    smoothed = partial(fl.cross_entropy, label_smoothing=0.1)
+    found = fl.scorer(smoothed, ignore_index=every[1].item())(model, X, y)
+    assert found == pytest.approx(fl.scorer(smoothed)(model, X[some], y[some]))
 
 
 def test_weights_with_and_without_routing():
@@ -145,6 +157,7 @@ def test_class_weights_and_several_labels():
 
 def test_slips():
     model, regression = LogisticRegression().fit(X, NUMBERS), LinearRegression().fit(X, SIGNAL)
+    raw = SimpleNamespace(predict_proba=model.decision_function)
     for loss, estimator, y, message in (
         (fl.cross_entropy, model, LABELS["strings"], "y holds 'ant', but the classes are"),
         (fl.cross_entropy, model, SIGNAL, "but the classes are"),
@@ -152,6 +165,7 @@ def test_slips():
         (fl.cross_entropy, model, NUMBERS[:1], "1 samples"),
         (fl.binary_cross_entropy, model, NUMBERS, "needs two classes"),
         (fl.cross_entropy, regression, SIGNAL, "scores predict_proba"),
+        (fl.cross_entropy, raw, NUMBERS, "raw scores"),
         (fl.l2_loss, regression, X, "shapes must be equal"),
     ):
         with pytest.raises((ValueError, TypeError), match=message):

@@ -16,7 +16,6 @@ from .logits import Logits
 from .top_k import TOP_K_SERVES, TopK
 
 _HOST_DEVICES = 1, 3, 11  # DLPack's numbers for main memory, plain or pinned.
-_NUMBERS = float, int, bool
 
 
 def is_lazy(value: Any) -> bool:
@@ -55,13 +54,6 @@ def _refuse_foreign(name: str, value: Any, logits: bool) -> None:
         raise _masked(name, value.dtype.kind in "iu", logits, ".filled(%s)", "~{}.mask")
 
 
-def _holds_arrays(items: Any) -> bool:
-    """Whether NumPy must not be left to read the items, which may be tensors or have masks."""
-    while isinstance(items, list | tuple) and items:
-        items = items[0]
-    return type(items) not in _NUMBERS and hasattr(items, "shape") and not np.isscalar(items)
-
-
 def _stacked(name: str, items: Sequence[Any], logits: bool) -> Any:
     try:
         parts = [item if type(item) is np.ndarray else view(name, item, logits) for item in items]
@@ -81,7 +73,7 @@ def view(name: str, value: Any, logits: bool = False) -> Array:
         return tensors.view(name, value, logits)
     if not isinstance(value, list | tuple):
         _refuse_foreign(name, value, logits)
-    elif _holds_arrays(value):
+    elif tensors.holds_arrays(value):
         value = _stacked(name, value, logits)
     try:
         array = np.asarray(value)
@@ -103,6 +95,8 @@ def _from_vectors(name: str, cells: Array, logits: bool) -> Array:
     rows = cells.ravel()[present].tolist()
     if isinstance(rows[0], np.ndarray) and rows[0].shape == () and rows[0].dtype == object:
         return cells  # A box around something else, and no vector.
+    if tensors.is_recorded(rows):
+        raise InputTypeError(f"{name} holds tensors that require grad: stack or detach them")
     array = view(name, rows, logits)
     return with_missing(array, present if absent else None).reshape(cells.shape + array.shape[1:])
 

@@ -1,7 +1,11 @@
 """torch's tensors, as NumPy arrays that share their memory."""
 
 import sys
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
+
+import numpy as np
 
 from . import cures
 from .arrays import BFLOAT16, Array
@@ -14,9 +18,36 @@ def is_tensor(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
+def holds_arrays(items: Any) -> bool:
+    """Whether NumPy must not be left to read the items, which may be tensors or have masks."""
+    while isinstance(items, list | tuple) and items:
+        items = items[0]
+    return (
+        type(items) not in (float, int, bool) and hasattr(items, "shape") and not np.isscalar(items)
+    )
+
+
 def is_compiling() -> bool:
     """Whether torch.compile is tracing this code."""
     return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+
+
+def outside_graphs[**P, Result](function: Callable[P, Result]) -> Callable[P, Result]:
+    """torch.compile would trace what it calls, and put its own arithmetic in place of NumPy's.
+
+    `is_compiling` cannot tell, since torch may pass over a frame and still trace those below it.
+    """
+    untraced = None
+
+    @wraps(function)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> Result:
+        nonlocal untraced
+        if "torch._dynamo" not in sys.modules:
+            return function(*args, **kwargs)
+        untraced = untraced or sys.modules["torch"].compiler.disable(function)
+        return untraced(*args, **kwargs)
+
+    return guarded
 
 
 def is_recorded(value: Any) -> bool:
@@ -25,9 +56,11 @@ def is_recorded(value: Any) -> bool:
         return False
     if isinstance(value, Logits | TopK):
         value = value.values if isinstance(value, Logits) else value.log_probabilities
-    if isinstance(value, list | tuple) and value:
-        nested = isinstance(value[0], list | tuple | torch.Tensor)
-        return nested and any(map(is_recorded, value))
+    if isinstance(value, list | tuple):
+        # Nested lists that begin with a number are left to NumPy, which refuses such a tensor.
+        kinds = set(map(type, value))
+        wanted = (torch.Tensor, list, tuple) if holds_arrays(value) else torch.Tensor
+        return any(issubclass(kind, wanted) for kind in kinds) and any(map(is_recorded, value))
     if not isinstance(value, torch.Tensor):
         return False
     if value.requires_grad and torch.is_grad_enabled():

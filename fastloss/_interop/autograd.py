@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import mmap
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -68,20 +69,27 @@ class _Loss(torch.autograd.Function):
 _Loss.forward.__signature__ = inspect.signature(_Loss.forward)  # type: ignore[attr-defined]
 
 
+def _is_fixed(array: Any) -> bool:
+    """A read-only view may still be of memory that can be written."""
+    if isinstance(array, np.ndarray):
+        return not array.flags.writeable and (array.base is None or _is_fixed(array.base))
+    return isinstance(array, Encoded | mmap.mmap | bytes)
+
+
 def _kept(array: Any) -> Any:
     """Autograd cannot see a write to what is no tensor, so that is copied."""
     if array is None or isinstance(array, torch.Tensor):
         return None
-    fixed = isinstance(array, Encoded) or (
-        isinstance(array, np.ndarray) and not array.flags.writeable
-    )
-    return array if fixed else copy.deepcopy(array)
+    return array if _is_fixed(array) else copy.deepcopy(array)
+
+
+def _stacked(items: Any) -> Tensor:
+    if isinstance(items, list | tuple):
+        return torch.stack(list(map(_stacked, items)))
+    return items if isinstance(items, torch.Tensor) else torch.from_numpy(np.array(items))
 
 
 def _savable(array: Any) -> Any:
-    """As one tensor that autograd can keep, if it is made of tensors."""
-    if isinstance(array, list | tuple) and is_recorded(array):
-        return torch.stack([torch.as_tensor(_savable(item)) for item in array])
     return array.clone() if isinstance(array, torch.Tensor) and array.is_inference() else array
 
 
@@ -90,10 +98,10 @@ def record(
 ) -> Tensor:
     refuse_lost_gradients(loss, arguments, out)
     arrays = arrays_of(arguments)
-    if any(type(array) is tuple and is_recorded(array) for array in arrays):
-        with torch.no_grad():  # Binding must see that it was a tuple, which may have two readings.
+    if lists := [n for n, x in enumerate(arrays) if isinstance(x, list | tuple) and is_recorded(x)]:
+        with torch.no_grad():  # For its errors: the items may be ragged, or have two readings.
             loss.compute(arguments, values, None, JUST_VALUE, None, classes)
-    arrays = list(map(_savable, arrays))
+    arrays = [_stacked(x) if n in lists else _savable(x) for n, x in enumerate(arrays)]
     temperatures = [x.temperature if isinstance(x, Logits) else None for x in arguments]
     for name, value in zip(loss.keywords, values, strict=True):
         refuse_recorded(name, value)

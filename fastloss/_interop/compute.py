@@ -8,6 +8,7 @@ from .._inputs.containers import is_lazy
 from .._inputs.errors import InputError, InvalidValueError
 from .._inputs.logits import Logits
 from .._inputs.outputs import as_output, assign, check_shape, deliver
+from .._inputs.tensors import outside_graphs
 from .._inputs.top_k import TOP_K_SERVES, TopK
 from .._runtime import dispatch
 from .._runtime.call import JUST_VALUE, Request
@@ -46,6 +47,7 @@ def compute(
         raise
 
 
+@outside_graphs
 @in_standard_mode
 def _compute_in_full(
     loss: Roles,

@@ -5,11 +5,12 @@ floats go in as tensors, so that a schedule of temperatures compiles nothing.
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from .._inputs import tensors
 from .._inputs.logits import Logits
@@ -37,20 +38,20 @@ def _is_literal(value: Any) -> bool:
 @torch.compiler.assume_constant_result
 def _key(loss: Roles, *parts: Any) -> str:
     """It names the same call in every process, as torch's caches on disk need."""
-    values, classes, constants, places, temperatures, tail = parts
+    values, constants, temperatures, classes, places, tail = parts
     key = f"{loss.name} {hashlib.sha256(repr((loss.identity, parts)).encode()).hexdigest()[:24]}"
     top = tail and TopK(None, None, tail)
     _calls[key] = TensorCall(loss, values, classes, constants, places, temperatures, top)
     return key
 
 
-def _call(key: str, numbers: Sequence[Tensor]) -> TensorCall:
+def _call(key: str, numbers: Iterable[float]) -> TensorCall:
     call, following = _calls[key], iter(numbers)
-    values, temperatures = (
-        tuple(next(following).item() if x is _NUMBER else x for x in part)
-        for part in (call.values, call.temperatures)
+    values, constants, temperatures = (
+        tuple(next(following) if x is _NUMBER else x for x in part)
+        for part in (call.values, call.constants, call.temperatures)
     )
-    return call._replace(values=values, temperatures=temperatures)
+    return call._replace(values=values, constants=constants, temperatures=temperatures)
 
 
 @torch.library.custom_op(
@@ -59,7 +60,7 @@ def _call(key: str, numbers: Sequence[Tensor]) -> TensorCall:
     schema=f"({_CALL}, bool recorded) -> Tensor",
 )
 def _value(key: str, given: list[Tensor], numbers: list[Tensor], recorded: bool) -> Tensor:
-    call = _call(key, numbers)
+    call = _call(key, map(float, numbers))
     value = call.value(given).contiguous()
     return value.to(call.dtype(given)) if recorded else value
 
@@ -67,7 +68,7 @@ def _value(key: str, given: list[Tensor], numbers: list[Tensor], recorded: bool)
 @_value.register_fake
 def _(key: str, given: list[Tensor], numbers: list[Tensor], recorded: bool) -> Tensor:
     """Binding gives the same shape, but cannot take symbolic lengths."""
-    loss = (call := _calls[key]).loss
+    loss = (call := _call(key, [1.0] * len(numbers))).loss
     options = dict(zip(loss.keywords, call.values, strict=True))
     reduces = options["reduction"] != "none"
     dtype = torch.float64 if reduces and not recorded else call.dtype(given)
@@ -93,7 +94,8 @@ def _(key: str, given: list[Tensor], numbers: list[Tensor], recorded: bool) -> T
 def _gradients(
     key: str, given: list[Tensor], numbers: list[Tensor], cotangent: Tensor, wanted: list[int]
 ) -> list[Tensor]:
-    return [x.contiguous() for x in _call(key, numbers).gradients(given, cotangent, wanted)]
+    call = _call(key, map(float, numbers))
+    return [x.contiguous() for x in call.gradients(given, cotangent, wanted)]
 
 
 @_gradients.register_fake
@@ -121,13 +123,22 @@ _value.register_autograd(_backward, setup_context=_keep)
 _gradients.register_autograd(refuse_second_derivative)
 
 
-@torch.compiler.disable(reason="fastloss takes only tensors and plain data into a graph")
-def _outside_the_graph(loss: Roles, *call: Any, classes: Any) -> Any:
+@torch.compiler.disable(reason="fastloss puts only a loss of tensors and plain data into a graph")
+def _untraced(loss: Roles, *call: Any, classes: Any) -> Any:
     return loss.compute(*call, JUST_VALUE, None, classes)
 
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, float | torch.Tensor | np.ndarray)
+
+
+def _fixed(value: Any) -> Any:
+    """Have torch compile anew for each of its numbers, which it would else make symbolic."""
+    if isinstance(value, dict):
+        return {key: _fixed(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)([_fixed(item) for item in value])
+    return guard_scalar(value) if isinstance(value, int | float) else value
 
 
 def trace(
@@ -137,17 +148,16 @@ def trace(
     places = tuple(n for n, x in enumerate(arrays) if isinstance(x, torch.Tensor | np.ndarray))
     constants = tuple(None if place in places else x for place, x in enumerate(arrays))
     temperatures = [x.temperature if isinstance(x, Logits) else None for x in arguments]
-    marked = [
-        tuple(_NUMBER if _is_number(x) else x for x in part) for part in (values, temperatures)
-    ]
-    parts = marked[0], classes, constants, places, marked[1], None if top is None else top.tail
+    plain = values, constants, temperatures
+    marked = [tuple(_NUMBER if _is_number(x) else x for x in part) for part in plain]
+    parts = *marked, classes, places, None if top is None else top.tail
     if out is not None or not _is_literal(parts) or any(map(tensors.is_recorded, values)):
-        return _outside_the_graph(loss, arguments, values, out, classes=classes)
+        return _untraced(loss, arguments, values, out, classes=classes)
     recorded = any(map(tensors.is_recorded, arguments))
     if recorded:
         refuse_lost_gradients(loss, arguments, out)
     given = [torch.as_tensor(arrays[place]) for place in places]
     one = torch.ones((), dtype=torch.float64)
-    numbers = [one * x for x in (*values, *temperatures) if _is_number(x)]
-    value = _value(_key(loss, *parts), given, numbers, recorded)
+    numbers = [one * x for part in plain for x in part if _is_number(x)]
+    value = _value(_key(loss, *_fixed(parts)), given, numbers, recorded)
     return value if recorded else value.numpy()

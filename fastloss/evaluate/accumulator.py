@@ -1,5 +1,6 @@
 """A loss over more batches than fit in memory."""
 
+import inspect
 import math
 import threading
 from collections.abc import Callable, Mapping, Sequence, Set, Sized
@@ -13,6 +14,7 @@ from .._inputs.arrays import as_float64
 from .._inputs.containers import as_array
 from .._inputs.frames import hold
 from .._inputs.names import distinct_positions, is_unnamed, listed
+from .._inputs.tensors import outside_graphs
 from .._runtime.call import Request
 from .._runtime.moments import Sums
 from ..lang.signatures import Data
@@ -86,6 +88,7 @@ class Accumulator:
             raise ValueError("an Accumulator's loss must leave all its arrays to update()")
         self._sums, self._centre, self._lock = Sums(), 0.0, threading.Lock()
 
+    @outside_graphs
     @in_standard_mode
     def update(
         self, *arrays: Data | None, sample_weight: Data | None = None, **named: Data | None
@@ -196,7 +199,7 @@ class _Comparisons(Accumulator):
 
     def __init__(self, loss: Callable[..., Any], **options: Any) -> None:
         _, arrays, options = unwrapped(loss, (), options)
-        defaults = dict(compare.__kwdefaults__ or {})
+        defaults = dict(inspect.unwrap(compare).__kwdefaults__)
         if arrays or options.keys() & {"p", "q", "labels", "mask", "groups"}:
             raise ValueError(
                 "an Accumulator of compare leaves p, q, labels, mask and groups to update()"
@@ -210,6 +213,7 @@ class _Comparisons(Accumulator):
         self._name, self._exponential, self._lock = "compare", False, threading.Lock()
         self._summary, self._batches, self._lower_bound = Summary(_MOST_WORST), 0, False
 
+    @outside_graphs
     def update(  # type: ignore[override]
         self,
         p: Data,

@@ -8,6 +8,7 @@ from .._inputs import cures
 from .._inputs.errors import InputValueError
 from .._inputs.frames import hold
 from .._inputs.logits import Logits
+from .._inputs.top_k import TopK
 from .._runtime.call import COTANGENT, GROUPS, Request
 from .._runtime.dispatch import has_names
 from ..lang.declaration import Declaration
@@ -54,7 +55,9 @@ def _unnamed(cotangent: Any, arguments: Sequence[Any]) -> Any:
         raise ValueError("cotangent cannot be Logits")
     if not has_names(cotangent):
         return cotangent
-    if any(map(has_names, arguments)):
+    if isinstance(top := arguments[0], TopK):
+        arguments = [top.indices, top.log_probabilities, *arguments[1:]]
+    if (isinstance(top, TopK) and top.rows) or any(map(has_names, arguments)):
         fact = "the names of cotangent cannot be matched, since the result has none"
         raise InputValueError(fact, [cures.by_position(COTANGENT, "np.asarray(cotangent)")])
     return hold(COTANGENT, cotangent).decoded()

@@ -14,6 +14,7 @@ from .._inputs.arrays import Array, as_float64
 from .._inputs.errors import Cure, InputError, InputValueError
 from .._inputs.logits import Logits
 from .._inputs.options import Axis, Errors, choice, integer
+from .._inputs.tensors import outside_graphs
 from .._inputs.top_k import TopK
 from .._interop.blocks import map_rows
 from .._interop.compute import compute
@@ -201,6 +202,7 @@ def is_lower_bound(p: Any) -> bool:
     return isinstance(p, TopK) and p.tail == "bucket"
 
 
+@outside_graphs
 def compare(
     p: Data,
     q: Data,

@@ -13,6 +13,7 @@ from .._inputs import cures
 from .._inputs.containers import is_lazy
 from .._inputs.errors import InputValueError
 from .._inputs.options import integer
+from .._inputs.tensors import outside_graphs
 from .._runtime.call import COTANGENT, Request
 from ..lang.declaration import Declaration
 from ..lang.signatures import Data, Floats, Reduced
@@ -103,6 +104,7 @@ def grad_and_hessian(
     return (found[::2], found[1::2]) if isinstance(argnums, tuple | list) else found
 
 
+@outside_graphs
 def _differentiate(
     loss: LossFunction,
     arrays: Sequence[Any],

@@ -16,7 +16,7 @@ from ..lang.signatures import Floats
 from ..losses.distances import l2_loss
 from ..losses.hinge import hinge_loss
 from ..losses.tweedie import tweedie_deviance
-from .supervised import Supervised, one_hot, weights_of_rows
+from .supervised import Supervised, one_hot, weights_of_rows, without_cures
 
 # Both libraries take Poisson's Hessian at a score that is this much higher, by default.
 _POISSON_STEP = 0.7
@@ -57,7 +57,8 @@ class Objective(Supervised):
         named = self.options | {"sample_weight": weights, COTANGENT: scale}
         wanted = tuple(Derivative(self.loss.positional[1], order) for order in (1, 2))
         request = Request("derivatives", wanted, with_value=False, dtype="float32", damping=damping)
-        return compute_by_name(self.loss, arrays, named, None, request)[1:]
+        with without_cures():
+            return compute_by_name(self.loss, arrays, named, None, request)[1:]
 
     def _of_classes(self, labels: Array, scores: Array) -> tuple[Any, Logits]:
         if scores.ndim != 2 or scores.shape[1] < 2:

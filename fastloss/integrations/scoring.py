@@ -1,5 +1,7 @@
 """A loss as a scorer of scikit-learn."""
 
+import numbers
+import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -8,25 +10,29 @@ import numpy as np
 from .._inputs import names
 from .._inputs.arrays import Array, result_dtype
 from .._inputs.frames import hold
-from .._interop.labels import encoded
+from .._interop.labels import IGNORED, encoded
 from ..evaluate.calls import unwrapped
 from ..losses.binary import binary_cross_entropy
 from ..losses.brier import brier_score
 from ..losses.cross_entropy import cross_entropy, exponential, perplexity
 from ..losses.hinge import hinge_loss
-from .supervised import Supervised, one_hot, weights_of_rows
+from .supervised import Supervised, one_hot, weights_of_rows, without_cures
+
+_SHOWN = 100  # Rows that show raw scores. The loss itself checks them all.
 
 
-def _kind(label: Any) -> type | None:
-    return None if label is None else str if isinstance(label, str | bytes) else float
+def _kind(label: Any) -> type:
+    return float if isinstance(label, numbers.Real) else type(label)
 
 
-def _columns(y: Any, classes: Any) -> tuple[Array, list[Any]]:
+def _columns(y: Any, classes: Any, ignored: Any = None) -> tuple[Array, list[Any]]:
     """Each label's column; and the labels that training never met, whose columns follow."""
     held, columns = hold("y", y), names.positions(classes)
     known, kinds = len(columns), set(map(_kind, columns))
 
     def place(label: Any) -> int:
+        if ignored is not None and label == ignored:
+            return IGNORED
         if label not in columns and (_kind(label) not in kinds or _is_fraction(label)):
             raise ValueError(f"y holds {label!r}, but the classes are {names.show(classes)}")
         return columns.setdefault(label, len(columns))
@@ -36,6 +42,12 @@ def _columns(y: Any, classes: Any) -> tuple[Array, list[Any]]:
 
 def _is_fraction(label: Any) -> bool:
     return isinstance(label, float) and not label.is_integer()
+
+
+def _in_order(weights: dict[Any, Any], classes: list[Any]) -> list[Any]:
+    for label in weights.keys() - classes:
+        raise ValueError(f"class_weight has {label!r}, but the classes are {names.show(classes)}")
+    return [weights.get(label, 1) for label in classes]
 
 
 def _is_matrix(y: Any) -> bool:
@@ -49,7 +61,12 @@ def _response(estimator: Any, method: str, X: Any, loss: str) -> Array:
         if loss != binary_cross_entropy.__name__ or {np.shape(x)[1] for x in found} != {2}:
             raise ValueError(f"{loss} cannot score several outputs with classes of their own")
         return np.stack([x[:, 1] for x in found], 1)
-    return np.asarray(found)
+    found = np.asarray(found)
+    if method == "predict_proba" and (found.ndim != 2 or found[:_SHOWN].min(initial=0) < 0):
+        raise ValueError(
+            "predict_proba gave raw scores, as LightGBM's does with a custom objective"
+        )
+    return found
 
 
 class Scorer(Supervised):
@@ -68,9 +85,9 @@ class Scorer(Supervised):
         loss, options, factor = self.loss, dict(self.given), 1.0
         if loss.sides:
             found = _response(estimator, "predict_proba", X, loss.name)
+            y, found = self._of_classes(y, found, estimator.classes_, options)
             # scikit-learn's Brier score of two classes is that of one.
             factor = 0.5 if loss is brier_score and found.shape[1] == 2 else 1.0
-            y, found = self._of_classes(y, found, estimator.classes_, options)
         elif loss in (binary_cross_entropy, hinge_loss):
             y, found = self._of_two_classes(estimator, X, y)
         else:
@@ -82,7 +99,8 @@ class Scorer(Supervised):
         if "clip" in self.options:
             options.setdefault("clip", float(np.finfo(result_dtype(found.dtype)).eps))
         weights = weights_of_rows(sample_weight, found.ndim - bool(loss.sides))
-        mean = loss(y, found, reduction="mean", sample_weight=weights, **options)
+        with without_cures():
+            mean = loss(y, found, reduction="mean", sample_weight=weights, **options)
         return -float(exponential(mean) if self._exponential else mean * factor)
 
     def _of_classes(
@@ -90,19 +108,17 @@ class Scorer(Supervised):
     ) -> tuple[Array, Array]:
         if _is_matrix(y):
             return np.asarray(y), found
-        columns, unseen = _columns(y, classes)
+        columns, unseen = _columns(y, classes, ignored := options.get("ignore_index"))
         every = [*names.listed(classes), *unseen]
+        options |= {} if ignored is None else {"ignore_index": IGNORED}
+        if hasattr(weights := options.get("class_weight"), "keys"):
+            options["class_weight"] = _in_order(dict(options["class_weight"]), every)
+        elif weights is not None and unseen:
+            raise ValueError("training lacked a class, so class_weight must be a dict by label")
         if unseen:
             found = np.pad(found, ((0, 0), (0, len(unseen))))
-        if hasattr(options.get("class_weight"), "keys"):
-            weights = dict(options["class_weight"])
-            options["class_weight"] = [weights.pop(label, 1) for label in every]
-            for label in weights:
-                raise ValueError(
-                    f"class_weight has {label!r}, but the classes are {names.show(every)}"
-                )
-        if (ignored := options.get("ignore_index")) is not None:
-            options["ignore_index"] = every.index(ignored) if ignored in every else None
+            fact = f"y holds {names.show(unseen)}, but the classes are {names.show(classes)}"
+            warnings.warn(f"{fact}: the others have probability 0", stacklevel=3)
         options.setdefault("normalize", True if found.shape[1] == 1 else None)
         return columns if self.loss.labels else one_hot(columns, found), found
 

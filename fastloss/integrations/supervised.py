@@ -1,11 +1,13 @@
 """A loss of a truth and a prediction, whose samples and weights another library supplies."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from .._inputs.arrays import Array
+from .._inputs.errors import InputError
 from ..evaluate.calls import declared, unwrapped, with_defaults
 from ..lang.faults import broken
 
@@ -26,6 +28,16 @@ class Supervised:
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self.given.items())
         return f"{self._maker}({self.__name__}{options})"
+
+
+@contextmanager
+def without_cures() -> Iterator[None]:
+    """They would change a call that the library makes, and not the user."""
+    try:
+        yield
+    except InputError as error:
+        error.cures = ()
+        raise
 
 
 def weights_of_rows(weights: Any, ndim: int) -> Array | None:

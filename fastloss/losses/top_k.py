@@ -64,6 +64,7 @@ class _Finder:
             raise
 
 
+@tensors.outside_graphs
 @in_standard_mode
 def top_k(
     p: Data, k: int, *, axis: Axis = -1, normalize: bool | None = None, errors: Errors = "raise"

@@ -24,6 +24,7 @@ from ..simd.memory import Address
 from .logits import LogitsType
 from .row import Vector
 
+_SURPLUS = "__surplus"
 _REAL = types.Float, types.Integer
 
 
@@ -151,13 +152,16 @@ def overloaded(
     compile_: Callable[[dict[str, Typed]], Program],
 ) -> Any:
     """The type of a function. `compile_` raises TypeError or ValueError for what it cannot take."""
-    names = [*required, *optional]
-    header = ", ".join([*required, *(f"{own}=None" for own in optional)])
+    # Numba has no keyword-only arguments, so one more place catches a positional option.
+    names = [*required, _SURPLUS, *optional]
+    header = ", ".join([*required, *(f"{own}=None" for own in names[len(required) :])])
 
     def implement(*kinds: Any) -> Any:
         absent = types.NoneType | types.Omitted | None
         given = {n: x for n, x in zip(names, kinds, strict=True) if not isinstance(x, absent)}
         try:
+            if _SURPLUS in given:
+                raise TypeError(f"it takes ({', '.join(required)}), and options only by keyword")
             program = compile_(typed := {n: _typed(n, kind) for n, kind in given.items()})
         except (TypeError, ValueError) as error:
             raise errors.TypingError(f"{name} inside @njit: {error}") from None
