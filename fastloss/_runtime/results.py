@@ -24,7 +24,7 @@ type Prepared = Callable[..., Any]
 type Totals = list[Any]
 _empty = np.empty
 _LIGHTEST, _HEAVIEST = 1e-290, 1e290
-_PASSED = "fastloss.", "numpy."  # A warning points at the first frame outside these.
+_PASSED = "fastloss.", "numpy.", "torch."  # A warning points at the first frame outside these.
 
 
 class Moments(NamedTuple):
