@@ -87,13 +87,16 @@ class Elements(Formula):
                 centre = rows.args.posted(Workspace.CENTRE)
                 for key, term in samples.moments(factor, weight, centre).items():
                     at.add(key, term)
-            seed = weight * scale * at[SEED] if seeded else weight * scale
-            counted, filler = samples.seeded(seed, rows.real)
+            seed = where(weight.equals(0), 0, weight * scale)
+            if seeded:
+                seed = where(seed.equals(0), 0, seed * at[SEED])
             for output in outputs:
                 if output == EACH_ELEMENT:
                     at.write(str(output), samples.value * factor)
                     continue
-                found = where(counted, grad(output, seed), filler)
+                # Two selects, since a mask of two comparisons is packed and unpacked with AVX2.
+                found = where(samples.invalid, math.nan, grad(output, seed))
+                found = where(seed.equals(0), 0, found)
                 at.write(str(output), damped(rows.args, output, found, seed))
                 if narrow:
                     at.add(f"size of {output}", found, found)
