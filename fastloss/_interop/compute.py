@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from .._codegen.float_mode import in_standard_mode, is_standard
 from .._inputs.containers import is_lazy
 from .._inputs.errors import InputError, InvalidValueError
@@ -33,7 +35,7 @@ def compute(
         if classes is None and is_standard():
             if loss.adapted is None or (small := arguments[loss.adapted]) is None:
                 result = dispatch.run(loss, arguments, values, out, request, centre)
-            elif (
+            elif type(small) is not np.ndarray and (
                 is_lazy(small) or dispatch.has_names(small) or dispatch.is_recorded(request, small)
             ):
                 result = NotImplemented  # Adapting computes, so do it once.

@@ -100,14 +100,15 @@ def _fused(layout: Layout, request: Request, out: Array | None, in_place: bool) 
     def run(arrays: list[Any], out: Array | None, scale: float) -> tuple[Any, ...]:
         checked = first([*arrays]) if first else None
         grads: list[Any] = [out] if direct else [allocate(arrays) for allocate in allocators]
-        value = fused([*arrays, *grads], scale=scale)
+        given = [*arrays, *grads]
+        value = fused(given, None, scale) if with_value else fused(given, scale)
         for number in broadcast:  # Such an array has the sum of its repeats' derivatives.
             with np.errstate(all="ignore"):
                 total = grads[number].sum(call.repeats(shapes[number]), np.float64)
             shape = arrays[places[number]].shape
             grads[number] = np.empty(shape, dtypes[number]) if out is None else out
             assign(grads[number], total.reshape(shape))
-        return checked if first else value if with_value else None, *grads
+        return checked if first else value, *grads
 
     return run
 

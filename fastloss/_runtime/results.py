@@ -183,7 +183,7 @@ def _by_group(layout: Layout) -> Callable[..., Totals]:
     kept = {axis for axis, length in spanned if length != 1}
     repeats = tuple(axis for axis in call.sample_axes if axis not in kept)
     cells = totals(layout.changed(groups=None, reduced=repeats if call.shape else None))
-    return lambda arrays, scale=0.0: groups.totals(arrays[place], cells(arrays))
+    return lambda arrays, _=0.0: groups.totals(arrays[place], cells(arrays))
 
 
 def moments(layout: Layout) -> Callable[[list[Any], float], Moments]:

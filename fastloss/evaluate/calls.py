@@ -70,9 +70,10 @@ def compute_by_name(
     out: Any,
     request: Request,
     centre: float | None = None,
+    cotangent: Any = None,
 ) -> Any:
     arguments = (*positional, *map(named.get, loss.keyword_arrays), named.get(GROUPS))
-    if (cotangent := named.get(COTANGENT)) is not None:
+    if cotangent is not None:
         loss, arguments = loss.with_cotangent, (*arguments, _unnamed(cotangent, arguments))
     values, classes = tuple(map(named.get, loss.keywords)), loss.labels and named["classes"]
     return loss.compute(arguments, values, out, request, centre, classes)

@@ -14,7 +14,7 @@ from .._inputs.containers import is_lazy
 from .._inputs.errors import InputValueError
 from .._inputs.options import integer
 from .._inputs.tensors import outside_graphs
-from .._runtime.call import COTANGENT, Request
+from .._runtime.call import Request
 from ..lang.declaration import Declaration
 from ..lang.signatures import Data, Floats, Reduced
 from ..losses.cross_entropy import perplexity
@@ -25,6 +25,7 @@ LossFunction = Callable[..., object]
 
 
 type _Several = tuple[int, ...] | list[int]
+_SEVERAL = tuple, list
 type _Grads = tuple[Floats, ...]
 
 
@@ -72,7 +73,7 @@ def value_and_grad(
     2.5 [ 1. -2.]
     """
     found = _differentiate(loss, arrays, options, argnums, cotangent, 1, out)
-    return (found[0], found[1:]) if isinstance(argnums, tuple | list) else found
+    return (found[0], found[1:]) if isinstance(argnums, _SEVERAL) else found
 
 
 # fmt: off
@@ -101,7 +102,7 @@ def grad_and_hessian(
     (array([-0.5]), array([0.25]))
     """
     found = _differentiate(loss, arrays, options, argnums, cotangent, 2, None)[1:]
-    return (found[::2], found[1::2]) if isinstance(argnums, tuple | list) else found
+    return (found[::2], found[1::2]) if isinstance(argnums, _SEVERAL) else found
 
 
 @outside_graphs
@@ -124,15 +125,15 @@ def _differentiate(
         arrays = take_arrays(loss, arrays, options)
     if type(argnums) is int:
         request = _request(loss, order, argnums)
-    elif not isinstance(argnums, tuple | list):
+    elif not isinstance(argnums, _SEVERAL):
         request = _request(loss, order, integer("argnums", argnums))
     elif out is None:
         request = _request(loss, order, *(integer("argnums", number) for number in argnums))
     else:
         raise ValueError("out receives a single gradient, so argnums must be one number")
-    named = with_defaults(loss, options)
-    named[COTANGENT] = cotangent
-    return compute_by_name(loss, arrays, named, out, request)
+    return compute_by_name(
+        loss, arrays, with_defaults(loss, options), out, request, None, cotangent
+    )
 
 
 @lru_cache(256)

@@ -9,7 +9,7 @@ import numpy as np
 from .._codegen.formula import Derivative
 from .._inputs.arrays import Array
 from .._inputs.logits import Logits
-from .._runtime.call import COTANGENT, Request
+from .._runtime.call import Request
 from ..evaluate.calls import compute_by_name
 from ..lang.domains import NUMBER
 from ..lang.signatures import Floats
@@ -54,11 +54,11 @@ class Objective(Supervised):
         # A deviance is twice the negative log-likelihood that the libraries minimise.
         scale = 0.5 if self.loss in (l2_loss, tweedie_deviance) else None
         weights = weights_of_rows(weights, samples.ndim) if np.size(weights) else None
-        named = self.options | {"sample_weight": weights, COTANGENT: scale}
+        named = self.options | {"sample_weight": weights}
         wanted = tuple(Derivative(self.loss.positional[1], order) for order in (1, 2))
         request = Request("derivatives", wanted, with_value=False, dtype="float32", damping=damping)
         with without_cures():
-            return compute_by_name(self.loss, arrays, named, None, request)[1:]
+            return compute_by_name(self.loss, arrays, named, None, request, cotangent=scale)[1:]
 
     def _of_classes(self, labels: Array, scores: Array) -> tuple[Any, Logits]:
         if scores.ndim != 2 or scores.shape[1] < 2:
