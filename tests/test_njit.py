@@ -68,6 +68,7 @@ def moment(p, q, *, power=2.0):
     return fl.lang.sum(abs(p.prob - q.prob) ** power)
 
 
+@pytest.mark.quick
 def test_labels_logsumexp_and_a_loss_of_ones_own(no_python):
     @numba.njit
     def every(z):
