@@ -155,6 +155,21 @@ def test_class_weights_and_several_labels():
     assert fl.scorer(fl.binary_cross_entropy)(forest, X, marks) == pytest.approx(-expected)
 
 
+def test_columns_with_names_and_a_loss_of_probabilities():
+    y, scorer = LABELS["strings"], fl.scorer(fl.cross_entropy)
+    model, dummies = LogisticRegression().fit(X, y), pd.get_dummies(y)[WORDS]
+    assert scorer(model, X, dummies) == pytest.approx(-metrics.log_loss(y, model.predict_proba(X)))
+    with pytest.raises(ValueError, match="but the classes are"):
+        scorer(model, X, dummies.rename(columns={"owl": "cat"}))
+
+    @fl.lang.pointwise(prediction=fl.lang.PROBABILITY)
+    def square(target, prediction):
+        return (target - prediction) ** 2
+
+    given = model.fit(X, y == "owl"), X, y == "owl"
+    assert fl.scorer(square)(*given) == pytest.approx(metrics.get_scorer("neg_brier_score")(*given))
+
+
 def test_slips():
     model, regression = LogisticRegression().fit(X, NUMBERS), LinearRegression().fit(X, SIGNAL)
     raw = SimpleNamespace(predict_proba=model.decision_function)

@@ -12,7 +12,8 @@ from .._inputs.arrays import Array, result_dtype
 from .._inputs.frames import hold
 from .._interop.labels import IGNORED, encoded
 from ..evaluate.calls import unwrapped
-from ..losses.binary import binary_cross_entropy
+from ..lang.declaration import Declaration
+from ..lang.domains import NUMBER
 from ..losses.brier import brier_score
 from ..losses.cross_entropy import cross_entropy, exponential, perplexity
 from ..losses.hinge import hinge_loss
@@ -54,12 +55,26 @@ def _is_matrix(y: Any) -> bool:
     return len(shape := np.shape(y)) == 2 and shape[1] > 1
 
 
-def _response(estimator: Any, method: str, X: Any, loss: str) -> Array:
+def _by_class(y: Any, classes: Any) -> Array:
+    """A matrix whose columns may have names."""
+    own, wanted = hold("y", y).names.get(1), names.positions(classes)
+    if names.is_unnamed(own) or (
+        names.is_default(names.listed(classes)) and not names.overlap(own, classes)
+    ):
+        return np.asarray(y)
+    if (columns := names.positions(own)).keys() != wanted.keys():
+        raise ValueError(f"y has {names.show(own)}, but the classes are {names.show(classes)}")
+    return np.asarray(y)[:, [columns[label] for label in wanted]]
+
+
+def _response(estimator: Any, method: str, X: Any, loss: Declaration) -> Array:
     if not hasattr(estimator, method):
-        raise TypeError(f"{loss} scores {method}, which {type(estimator).__name__} does not have")
+        raise TypeError(
+            f"{loss.name} scores {method}, which {type(estimator).__name__} does not have"
+        )
     if isinstance(found := getattr(estimator, method)(X), list):  # One for each of several outputs.
-        if loss != binary_cross_entropy.__name__ or {np.shape(x)[1] for x in found} != {2}:
-            raise ValueError(f"{loss} cannot score several outputs with classes of their own")
+        if loss.sides or {np.shape(x)[1] for x in found} != {2}:
+            raise ValueError(f"{loss.name} cannot score several outputs with classes of their own")
         return np.stack([x[:, 1] for x in found], 1)
     found = np.asarray(found)
     if method == "predict_proba" and (found.ndim != 2 or found[:_SHOWN].min(initial=0) < 0):
@@ -67,6 +82,11 @@ def _response(estimator: Any, method: str, X: Any, loss: str) -> Array:
             "predict_proba gave raw scores, as LightGBM's does with a custom objective"
         )
     return found
+
+
+def _takes_probabilities(loss: Declaration) -> bool:
+    domain = loss.domains.get(loss.positional[1], NUMBER)
+    return (domain.low, domain.high) == (0, 1)
 
 
 class Scorer(Supervised):
@@ -84,14 +104,14 @@ class Scorer(Supervised):
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
         loss, options, factor = self.loss, dict(self.given), 1.0
         if loss.sides:
-            found = _response(estimator, "predict_proba", X, loss.name)
+            found = _response(estimator, "predict_proba", X, loss)
             y, found = self._of_classes(y, found, estimator.classes_, options)
             # scikit-learn's Brier score of two classes is that of one.
             factor = 0.5 if loss is brier_score and found.shape[1] == 2 else 1.0
-        elif loss in (binary_cross_entropy, hinge_loss):
+        elif loss is hinge_loss or (_takes_probabilities(loss) and hasattr(estimator, "classes_")):
             y, found = self._of_two_classes(estimator, X, y)
         else:
-            y, found = np.asarray(y), _response(estimator, "predict", X, loss.name)
+            y, found = np.asarray(y), _response(estimator, "predict", X, loss)
             if y.shape in ((*found.shape, 1), found.shape[:-1]) and y.size == found.size:
                 y = y.reshape(found.shape)
         if len(y) != len(found):
@@ -107,7 +127,7 @@ class Scorer(Supervised):
         self, y: Any, found: Array, classes: Any, options: dict[str, Any]
     ) -> tuple[Array, Array]:
         if _is_matrix(y):
-            return np.asarray(y), found
+            return _by_class(y, classes), found
         columns, unseen = _columns(y, classes, ignored := options.get("ignore_index"))
         every = [*names.listed(classes), *unseen]
         options |= {} if ignored is None else {"ignore_index": IGNORED}
@@ -126,7 +146,7 @@ class Scorer(Supervised):
         """The second is the positive one."""
         signed = self.loss is hinge_loss
         method = "decision_function" if signed else "predict_proba"
-        found = _response(estimator, method, X, self.loss.name)
+        found = _response(estimator, method, X, self.loss)
         if _is_matrix(y):  # Several labels, each 0 or 1.
             y = np.asarray(y)
         else:
