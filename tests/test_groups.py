@@ -74,7 +74,7 @@ def test_elements(shape, weights, dtype, rng):
 def test_every_loss(row, rng):
     arrays = [special.softmax(rng.standard_normal((6, 5)), -1) for _ in row.operands]
     arrays[0] = np.sign(arrays[0] - 0.2) if row.name == "hinge_loss" else arrays[0]
-    arrays[0] = np.log(arrays[0]) if row.name == "sampled_kl" else arrays[0]
+    arrays = list(map(np.log, arrays)) if row.name == "sampled_kl" else arrays
     values = oracle.with_numpy(row.name, *arrays)
     groups = numbers(rng, values.shape)
     found = oracle.function(row.name)(*arrays, groups=groups, **SUM)
