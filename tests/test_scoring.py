@@ -103,7 +103,14 @@ def test_a_fold_that_lacks_a_class(labels):
         with pytest.warns(UserWarning, match="probability 0"):
             assert fl.scorer(loss, **options)(model, X, y) == pytest.approx(-value, 1e-12)
     with pytest.raises(ValueError, match="a dict by label"):
-        fl.scorer(fl.cross_entropy, class_weight=[1, 2, 3])(model, X, y)
+        fl.scorer(fl.cross_entropy, class_weight=[1, 2, 3], classes=every)(model, X, y)
+    rest = y != every[0]  # These lack a known class too, as labels in another coding would.
+    with pytest.raises(ValueError, match="classes= with every label"):
+        scorer(model, X[rest], y[rest])
+    found = fl.scorer(fl.cross_entropy, classes=every[::-1])(model, X[rest], y[rest])
+    assert found == pytest.approx(-metrics.log_loss(y[rest], padded[rest], labels=every), 1e-12)
+    with pytest.raises(ValueError, match="is a label, but classes is"):
+        fl.scorer(fl.cross_entropy, classes=every[::2])(model, X, y)
     smoothed = partial(fl.cross_entropy, label_smoothing=0.1)
     found = fl.scorer(smoothed, ignore_index=every[1].item())(model, X, y)
     assert found == pytest.approx(fl.scorer(smoothed)(model, X[some], y[some]))
@@ -175,6 +182,9 @@ def test_slips():
     raw = SimpleNamespace(predict_proba=model.decision_function)
     for loss, estimator, y, message in (
         (fl.cross_entropy, model, LABELS["strings"], "y holds 'ant', but the classes are"),
+        (fl.brier_score, model, NUMBERS + 1, "code y as in training"),
+        (fl.brier_score, model, NUMBERS - 1, "code y as in training"),
+        (fl.brier_score, model, np.where(X[:, 3] > 1, -1, NUMBERS), "ignore_index"),
         (fl.cross_entropy, model, SIGNAL, "but the classes are"),
         (fl.cross_entropy, model, np.where(NUMBERS, NUMBERS, np.nan), "y holds None"),
         (fl.cross_entropy, model, NUMBERS[:1], "1 samples"),

@@ -45,8 +45,25 @@ def _is_fraction(label: Any) -> bool:
     return isinstance(label, float) and not label.is_integer()
 
 
-def _in_order(weights: dict[Any, Any], classes: list[Any]) -> list[Any]:
-    for label in weights.keys() - classes:
+def _check_unseen(columns: Array, unseen: list[Any], classes: Any, every: Any) -> None:
+    """Labels in another coding, and marks such as -1, must not pass for classes of their own."""
+    known = names.listed(classes)
+    if every is not None:
+        for label in {*known, *unseen} - set(every):
+            raise ValueError(f"{label!r} is a label, but classes is {names.show(every)}")
+    elif unseen:
+        fact = f"y holds {names.show(unseen)}, but the classes are {names.show(classes)}"
+        marks = _kind(known[0]) is float and any(x < 0 <= min(known) or x == 255 for x in unseen)
+        if marks or not np.isin(range(len(known)), columns).all():
+            raise ValueError(
+                f"{fact}: code y as in training, or give the scorer an ignore_index; if training "
+                "lacked these classes, give it classes= with every label"
+            )
+        warnings.warn(f"{fact}: the others have probability 0", stacklevel=4)
+
+
+def _in_order(weights: dict[Any, Any], classes: list[Any], stated: Any) -> list[Any]:
+    for label in weights.keys() - (stated or classes):
         raise ValueError(f"class_weight has {label!r}, but the classes are {names.show(classes)}")
     return [weights.get(label, 1) for label in classes]
 
@@ -95,8 +112,10 @@ class Scorer(Supervised):
     def __init__(self, loss: Callable[..., Any], options: dict[str, Any]) -> None:
         loss, arrays, options = unwrapped(loss, (), options)
         self._exponential = loss is perplexity and not arrays
-        for name in options.keys() & {"classes", *["base", "gamma"] * self._exponential}:
+        for name in options.keys() & ["base", "gamma"] * self._exponential:
             raise ValueError(f"a scorer of {loss.__name__} takes no {name}")
+        every = options.pop("classes", None)
+        self._every = None if every is None else names.listed(every)
         super().__init__("scorer", cross_entropy if self._exponential else loss, options)
         self.__name__ = loss.__name__
         self._alias: bool | str | None = None
@@ -129,16 +148,15 @@ class Scorer(Supervised):
         if _is_matrix(y):
             return _by_class(y, classes), found
         columns, unseen = _columns(y, classes, ignored := options.get("ignore_index"))
+        _check_unseen(columns, unseen, classes, self._every)
         every = [*names.listed(classes), *unseen]
         options |= {} if ignored is None else {"ignore_index": IGNORED}
         if hasattr(weights := options.get("class_weight"), "keys"):
-            options["class_weight"] = _in_order(dict(options["class_weight"]), every)
-        elif weights is not None and unseen:
-            raise ValueError("training lacked a class, so class_weight must be a dict by label")
+            options["class_weight"] = _in_order(dict(options["class_weight"]), every, self._every)
+        elif weights is not None and (unseen or self._every not in (None, every)):
+            raise ValueError("the classes vary, so class_weight must be a dict by label")
         if unseen:
             found = np.pad(found, ((0, 0), (0, len(unseen))))
-            fact = f"y holds {names.show(unseen)}, but the classes are {names.show(classes)}"
-            warnings.warn(f"{fact}: the others have probability 0", stacklevel=3)
         options.setdefault("normalize", True if found.shape[1] == 1 else None)
         return columns if self.loss.labels else one_hot(columns, found), found
 
@@ -182,7 +200,8 @@ def scorer(loss: Callable[..., Any], **options: object) -> Scorer:
 
     A loss of distributions and `binary_cross_entropy` score ``predict_proba`` by the estimator's
     ``classes_``, `hinge_loss` scores ``decision_function``, and any other ``predict``. Unless
-    `clip` is given, the cross-entropies clip as ``neg_log_loss`` does.
+    `clip` is given, the cross-entropies clip as ``neg_log_loss`` does. `classes` lists every label,
+    in any order, for folds whose training lacks some: those have probability 0.
 
     >>> import fastloss as fl
     >>> fl.scorer(fl.huber_loss, delta=2)
