@@ -317,3 +317,19 @@ def test_the_default_compiler_where_fastloss_is_imported_first():
         print("equal")
     """
     assert processes.run(code) == "equal"
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_loss_inside_a_checkpoint(reentrant):
+    from torch.utils.checkpoint import checkpoint
+
+    z, labels = torch.randn(3, 4, dtype=torch.float64, requires_grad=True), torch.tensor([0, 3, 1])
+
+    def loss(z):
+        return fl.cross_entropy(labels, fl.Logits(z * 2), reduction="mean")
+
+    (expected,) = torch.autograd.grad(torch.nn.functional.cross_entropy(z * 2, labels), z)
+    (checkpoint(loss, z, use_reentrant=reentrant) + 0 * z.sum()).backward()
+    torch.testing.assert_close(z.grad, expected)
+    with torch.no_grad():
+        assert type(loss(z)) is np.float64

@@ -1,6 +1,7 @@
 """torch's tensors, as NumPy arrays that share their memory."""
 
 import sys
+import traceback
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -66,6 +67,21 @@ def is_recorded(value: Any) -> bool:
     if value.requires_grad and torch.is_grad_enabled():
         return True
     return torch.autograd.forward_ad.unpack_dual(value).tangent is not None
+
+
+def is_checkpointed(value: Any) -> bool:
+    """Whether it is a tensor in the unrecorded pass of a reentrant checkpoint.
+
+    Such a checkpoint takes any result that is no tensor for a constant.
+    """
+    if not is_tensor(value.values if isinstance(value, Logits) else value):
+        return False
+    torch = sys.modules["torch"]
+    # Unlike no_grad, the forward of an autograd.Function switches off the forward mode too.
+    if torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled():
+        return False
+    callers = (frame.f_code.co_qualname for frame, _ in traceback.walk_stack(sys._getframe()))
+    return "CheckpointFunction.forward" in callers
 
 
 def without_gradient(name: str, subject: str, code: str = "{}.detach()") -> InputTypeError:

@@ -13,7 +13,7 @@ from .._inputs.encoded import Encoded
 from .._inputs.logits import Logits
 from .._inputs.options import refuse_recorded
 from .._inputs.tensors import is_recorded
-from .._runtime.call import JUST_VALUE
+from .._runtime.call import Request
 from .roles import Roles
 from .tensor_call import Tensor, TensorCall, arrays_of, refuse_lost_gradients, shell_of
 
@@ -100,7 +100,7 @@ def record(
     arrays = arrays_of(arguments)
     if lists := [n for n, x in enumerate(arrays) if isinstance(x, list | tuple) and is_recorded(x)]:
         with torch.no_grad():  # For its errors: the items may be ragged, or have two readings.
-            loss.compute(arguments, values, None, JUST_VALUE, None, classes)
+            loss.compute(arguments, values, None, Request("value"), None, classes)
     arrays = [_stacked(x) if n in lists else _savable(x) for n, x in enumerate(arrays)]
     temperatures = [x.temperature if isinstance(x, Logits) else None for x in arguments]
     for name, value in zip(loss.keywords, values, strict=True):

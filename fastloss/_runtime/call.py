@@ -76,9 +76,8 @@ class Binding(NamedTuple):
 class Ambiguity(NamedTuple):
     """Values that, as a whole, have two readings."""
 
-    errors: Mapping[
-        int, Callable[[], InputError]
-    ]  # For each set of the formula's flags that shows it.
+    # For each set of the formula's flags that shows it.
+    errors: Mapping[int, Callable[[], InputError]]
     flags_of: Callable[[Mapping[str, Any]], Any]  # The same flags, of lazy arguments.
 
 

@@ -57,7 +57,11 @@ def has_names(value: Any) -> bool:
 
 def is_recorded(request: Request, *values: Any) -> bool:
     """Whether torch's autograd must learn of the call. Only a loss's own value is a tensor."""
-    return request is JUST_VALUE and any(map(tensors.is_recorded, values))
+    if request is JUST_VALUE:
+        for value in values:
+            if tensors.is_recorded(value) or tensors.is_checkpointed(value):
+                return True
+    return False
 
 
 def read(name: str, value: Any) -> tuple[Any, Input]:

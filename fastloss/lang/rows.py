@@ -79,11 +79,10 @@ class Rowwise(Declaration):
         each_element = self.per_class
         weighed = request.kind == "derivatives" and COTANGENT in inputs
         if each_element and (reduction != "none" or not (request.kind == "value" or weighed)):
+            hint = "" if self.works_in_place else ": for one a row, put lang.sum around its formula"
             raise ValueError(
                 f"{self.name} has a value for each class, and so no sum or mean, and a "
-                "derivative only with a cotangent"
-                + ": for one a row, put lang.sum around its formula"
-                * (not self.works_in_place)
+                f"derivative only with a cotangent{hint}"
             )
         formula = self._formula(graph, forms, facts, request)
         logits = [side.logits for side in sides.values()]
