@@ -1,9 +1,8 @@
 """Each door into another library's loop, beside what its users would run there instead."""
 
-import argparse
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numba
 import numpy as np
@@ -11,35 +10,10 @@ import numpy as np
 import fastloss as fl
 from fastloss import Logits
 
+from .contests import Contest, main
 from .limit import limit
-from .race import LIMIT, OURS, best_times
 
 _T = 2.0  # Of distillation.
-
-
-class Contest(NamedTuple):
-    text: str
-    peer: str
-    target: float  # The least gain.
-    ours: Callable[[], Any]
-    theirs: Callable[[], Any]
-    limit: Callable[[], Any] | None = None
-    calls: int = 1  # That one timing holds.
-
-
-class Result(NamedTuple):
-    text: str
-    peer: str
-    target: float
-    seconds: dict[str, float]
-
-    @property
-    def gain(self) -> float:
-        return self.seconds[self.peer] / self.seconds[OURS]
-
-    @property
-    def on_target(self) -> bool:
-        return self.gain >= self.target or self.seconds[OURS] <= 1.25 * self.seconds.get(LIMIT, 0)
 
 
 def _distillation(shrink: int) -> Iterator[Contest]:
@@ -213,25 +187,5 @@ def _compiled(shrink: int) -> Iterator[Contest]:
 DOORS = {"torch": _distillation, "boosters": _hessians, "scorer": _scorers, "njit": _compiled}
 
 
-def results(doors: Iterable[str] = DOORS, shrink: int = 1) -> Iterator[Result]:
-    """With a `shrink`, it only checks that the contenders agree."""
-    for door in doors:
-        for contest in DOORS[door](shrink):
-            expected = np.asarray(contest.theirs())
-            loose = 1e-2 if "bfloat16" in contest.text else 1e-4
-            np.testing.assert_allclose(contest.ours(), expected, loose, abs(expected).max() * 1e-6)
-            calls = {OURS: contest.ours, contest.peer: contest.theirs, LIMIT: contest.limit}
-            if shrink == 1:
-                seconds = best_times({name: call for name, call in calls.items() if call}, 8)
-                each = {name: time / contest.calls for name, time in seconds.items()}
-                yield Result(*contest[:3], each)
-
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("doors", nargs="*", choices=list(DOORS))
-    parser.add_argument("--check", action="store_true", help="only check that contenders agree")
-    given = parser.parse_args()
-    for found in results(given.doors or DOORS, 100 if given.check else 1):
-        times = ", ".join(f"{name} {time * 1e6:.4g} µs" for name, time in found.seconds.items())
-        print(f"{found.gain:5.2f} (at least {found.target:g}): {found.text}; {times}", flush=True)
+    main(__doc__, DOORS)

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from .cases import UFUNCS, Case
 from .cliffs import Cliff
-from .integrations import Result
+from .contests import Result
 from .race import LIMIT, OURS, Race
 
 _DOCS = Path(__file__).parent.parent / "docs"

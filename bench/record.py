@@ -11,11 +11,12 @@ from typing import Any
 
 import fastloss as fl
 
-from . import catalogue, integrations, page
+from . import catalogue, integrations, page, pairs
 from .cases import Case, make_inputs, ours
 from .catalogue import CORE, KL, LARGE, LOSS, SUITES, sized
 from .changing import changing_over_repeated
 from .cliffs import cliffs
+from .contests import results
 from .errors import worst_errors
 from .judging import costs
 from .machine import describe
@@ -85,7 +86,8 @@ def measure() -> page.Figures:
         compare_over_kl=_ratio(_call(comparison), _call(kl)),
         cliffs={case: cliffs(case) for case in SUITES["hard"] + SUITES["awkward"]},
         judging=costs(),
-        integrations=list(integrations.results()),
+        integrations=list(results(integrations.DOORS)),
+        pairs=list(results(pairs.TOPICS)),
         changing=changing_over_repeated(),
         avx2=_with_avx2(),
         memory={

@@ -1,4 +1,4 @@
-"""Print fastloss/_codegen/simd/coefficients.py: minimax polynomials for exp and log."""
+"""Print fastloss/_codegen/simd/coefficients.py: minimax polynomials for exp, log and JS."""
 
 from collections.abc import Callable
 
@@ -33,6 +33,33 @@ def fit(goal: Function, weight: Function, span: tuple, degree: int, bits: int) -
         emphasis /= emphasis.sum()
     rounded = [float(np.dtype(f"float{bits}").type(float(c))) for c in best]
     return float(max(abs(powers @ np.array(rounded, object) - values))), rounded
+
+
+def fit_js(degree: int, bits: int) -> tuple:
+    """Two monic polynomials. Each round is linear, with the last denominator in the weights."""
+    count = 14 * degree
+    gaps = [(16 + 7 * bits // 8) * (mp.mpf(k + 0.5) / count) ** 1.6 for k in range(count)]
+    values = np.array([js_over_squared_gap(gap) for gap in gaps])
+    powers = np.array([[(2 * mp.cosh(g / 4)) ** n for n in range(degree, -1, -1)] for g in gaps])
+    system = np.hstack([powers[:, 1:], -powers[:, 1:] * values[:, None]])
+    emphasis, below, found = np.array([mp.mpf(1)] * count), powers[:, 0], []
+    for turn in range(16):
+        weighted = system.T * (emphasis / (below * values) ** 2)
+        right = list(weighted @ ((values - 1) * powers[:, 0]))
+        best = list(mp.lu_solve(mp.matrix((weighted @ system).tolist()), right))
+        below = powers @ [1, *best[degree:]]
+        if turn > 2:
+            emphasis = emphasis * abs(powers @ [1, *best[:degree]] / below / values - 1)
+            emphasis /= emphasis.sum()
+        rounded = [float(np.dtype(f"float{bits}").type(float(c))) for c in best]
+        top, bottom = [1.0, *rounded[:degree]], [1.0, *rounded[degree:]]
+        found.append((float(max(abs(powers @ top / (powers @ bottom) / values - 1))), top, bottom))
+    return min(found)
+
+
+def js_over_squared_gap(log_ratio: mp.mpf) -> mp.mpf:
+    p, q = 1 / (1 + mp.exp(-log_ratio)), 1 / (1 + mp.exp(log_ratio))
+    return (p * mp.log(2 * p) + q * mp.log(2 * q)) / mp.ln2 / (mp.sqrt(p) - mp.sqrt(q)) ** 2
 
 
 def exp_tail(r: mp.mpf) -> mp.mpf:
@@ -77,17 +104,32 @@ FITS = {
 }
 
 
+JS = (
+    "p·log₂(2p / (p + q)) + q·log₂(2q / (p + q)) = (√p - √q)²·JS_ABOVE(z) / JS_BELOW(z), with\n"
+    "# z = ⁴√(p / q) + ⁴√(q / p). The error is relative, and that of the quotient."
+)
+
+
+def table(name: str, fits: dict[int, tuple]) -> list[str]:
+    lines = [f"{name}: Polynomial = {{"]
+    for bits, (error, coefficients) in fits.items():
+        lines += [f"    {bits}: Fit(", f"        {error * 1.05:.1e},", "        ("]
+        lines += [f"            {c!r}," for c in coefficients]
+        lines += ["        ),", "    ),"]
+    return [*lines, "}"]
+
+
 def source() -> str:
     lines = [HEADER]
     with mp.workdps(60):
-        for name, (meaning, goal, weight, span, degrees) in FITS.items():
-            lines += ["", f"# {meaning}", f"{name}: Polynomial = {{"]
-            for bits, degree in degrees.items():
-                error, coefficients = fit(goal, weight, span, degree, bits)
-                lines += [f"    {bits}: Fit(", f"        {error * 1.05:.1e},", "        ("]
-                lines += [f"            {c!r}," for c in coefficients]
-                lines += ["        ),", "    ),"]
-            lines.append("}")
+        for name, (meaning, *problem, degrees) in FITS.items():
+            fits = {bits: fit(*problem, degree, bits) for bits, degree in degrees.items()}
+            lines += ["", f"# {meaning}", *table(name, fits)]
+    with mp.workdps(90):
+        fits = {bits: fit_js(degree, bits) for bits, degree in ((32, 4), (64, 10))}
+    lines += ["", f"# {JS}"]
+    for place, name in (1, "JS_ABOVE"), (2, "JS_BELOW"):
+        lines += table(name, {bits: (found[0], found[place]) for bits, found in fits.items()})
     return "\n".join(lines)
 
 

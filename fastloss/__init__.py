@@ -39,6 +39,9 @@ from .losses.softmax import log_softmax, logsumexp, softmax
 from .losses.top_k import top_k
 from .losses.total_variation import total_variation
 from .losses.tweedie import tweedie_deviance
+from .monitoring.drift import Drift, drift
+from .pairs.nearest import nearest
+from .pairs.pairwise import pairwise
 
 code_digest()  # Now, while the files still hold the code that was imported.
 del code_digest
@@ -46,6 +49,7 @@ del code_digest
 __version__ = "0.2.0"
 __all__ = [
     "Accumulator",
+    "Drift",
     "Logits",
     "Report",
     "TopK",
@@ -55,6 +59,7 @@ __all__ = [
     "compare",
     "continuous_kl",
     "cross_entropy",
+    "drift",
     "entr",
     "entropy",
     "gaussian_kl",
@@ -73,6 +78,8 @@ __all__ = [
     "log_cosh_loss",
     "log_softmax",
     "logsumexp",
+    "nearest",
+    "pairwise",
     "penalty",
     "perplexity",
     "pinball_loss",

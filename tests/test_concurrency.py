@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fastloss as fl
-from fastloss._runtime import cpus
+from fastloss._runtime import allowance
 
 from . import processes, rows
 
@@ -80,7 +80,7 @@ def test_a_quota_lowers_the_count_of_cpus(groups, files, expected, tmp_path, mon
     for name, text in (tree | ({"proc/self/cgroup": groups} if groups else {})).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert cpus.usable(tmp_path) == expected
+    assert allowance.cpus(tmp_path) == expected
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

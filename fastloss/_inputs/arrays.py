@@ -11,6 +11,7 @@ type Array = np.ndarray[Any, Any]
 # Holds a torch tensor's bfloat16, for which NumPy has no type of its own.
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 _FAMILIES = {"f": "float", "i": "int", "u": "uint", "b": "bool"}
+_PLAIN = frozenset(map(np.dtype, ("f4", "f8", "i4", "i8")))
 
 
 @cache
@@ -38,6 +39,14 @@ def fits_float32(dtype: np.dtype[Any]) -> bool:
 def result_dtype(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
     sizes = [dtype.itemsize for dtype in dtypes if is_float(dtype)]
     return np.dtype(np.float32 if sizes and max(sizes) <= 4 else np.float64)
+
+
+def as_plain(array: Array) -> Array:
+    """The same numbers in C order, as floats or signed integers of 32 or 64 bits."""
+    if array.dtype in _PLAIN:
+        return np.ascontiguousarray(array)
+    wide = as_float64(array) if array.dtype == BFLOAT16 else array
+    return np.ascontiguousarray(wide, np.float32 if fits_float32(array.dtype) else float)
 
 
 def as_float64(array: Array) -> Array:

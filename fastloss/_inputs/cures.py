@@ -68,7 +68,7 @@ def signs(name: str) -> Cure:
 def histogram(*names: str) -> Cure:
     return Cure(
         "histogram",
-        "for raw samples, which must first be counted in bins",
+        "for raw samples, which must be counted in bins, as fastloss.drift does",
         arguments={name: f"np.histogram({name}, edges)[0]" for name in names},
         let={"edges": f"np.histogram_bin_edges(np.r_[{', '.join(names)}])"},
     )

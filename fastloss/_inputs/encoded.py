@@ -13,7 +13,8 @@ from .arrays import Array
 class Encoded:
     """A slice of its rows is encoded too. `np.asarray`, or any other index, decodes."""
 
-    dtype = np.dtype(np.float32)
+    dtype: np.dtype[Any] = np.dtype(np.float32)
+    class_axis = -1  # It cannot be cut along this one.
 
     def __init__(self, decode: Callable[..., Array], codes: Array, *others: Array) -> None:
         """`codes` has the array's shape, and the `others` have its rows' axes first."""

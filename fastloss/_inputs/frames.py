@@ -72,7 +72,7 @@ def hold(name: str, value: Any, logits: bool = False) -> Held:
         return _rows(name, value, logits)
     return Held(
         value
-        if is_lazy(value) or np.isscalar(value) or type(value) is Encoded
+        if is_lazy(value) or np.isscalar(value) or isinstance(value, Encoded)
         else view(name, value, logits)
     )
 

@@ -74,17 +74,19 @@ def run(
     read = {name: dispatch.read(name, value) for name, value in given.items()}
     inputs = {name: described for name, (_, described) in read.items()}
     call = loss.bind(inputs, dispatch.settle(loss, arguments, values), request)
-    if request.derivatives or call.each_element or call.class_axis != len(call.shape) - 1:
+    axis, encoded = call.class_axis or 0, (x for x, _ in read.values() if isinstance(x, Encoded))
+    by_rows = call.class_axis is not None and not (request.derivatives or call.each_element)
+    if not (by_rows and all(array.class_axis == axis - len(call.shape) for array in encoded)):
         decoded = [converted(value, np.asarray) for value in arguments]
         return dispatch.run(loss, decoded, values, None, request, centre)
     reduced = request.kind == "value" and call.reduction != "none"
     each = (Request("totals") if reduced else request)._replace(whole=False)
 
     def score(block: Block) -> Any:
-        parts, origins = dict(given), {}
+        parts, origins, whole = dict(given), {}, (*block[:axis], slice(None), *block[axis:])
         for name, (array, _) in read.items():
             spans = zip(call.axes_of(name), array.shape, strict=True)
-            own = [(*block, slice(None))[a] if n != 1 else slice(None) for a, n in spans]
+            own = [whole[a] if n != 1 else slice(None) for a, n in spans]
             origins[name] = [part.start or 0 for part in own]
             if own:
                 part = np.asarray(array[tuple(own)])
@@ -94,7 +96,8 @@ def run(
         except InvalidValueError as error:
             raise error.moved(origins) from None
 
-    found = list(map(score, cut(call.shape[:-1], DECODED_VALUES // call.shape[-1])))
+    rows = tuple(call.shape[own] for own in call.sample_axes)
+    found = list(map(score, cut(rows, DECODED_VALUES // call.shape[axis])))
     if request.kind == "moments":
         return found
     if request.kind == "columns":

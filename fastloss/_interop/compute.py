@@ -1,6 +1,7 @@
 """The one call that public functions make."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from .._inputs.containers import is_lazy
 from .._inputs.errors import InputError, InvalidValueError
 from .._inputs.logits import Logits
 from .._inputs.outputs import as_output, assign, check_shape, deliver
+from .._inputs.sparse import Sparse, is_sparse
 from .._inputs.tensors import outside_graphs
 from .._inputs.top_k import TOP_K_SERVES, TopK
 from .._runtime import dispatch
@@ -17,8 +19,9 @@ from .._runtime.call import JUST_VALUE, Request
 from . import blocks
 from .alignment import AlignedCall
 from .roles import Roles
+from .sparse import with_sparse_sides, without_dense_cures
 
-_NO_LAZY_OUT = "out cannot receive a lazy result: compute it, or use dask.array.store"
+NO_LAZY_OUT = "out cannot receive a lazy result: compute it, or use dask.array.store"
 
 
 def compute(
@@ -69,6 +72,14 @@ def _compute_in_full(
         if classes is not None:
             raise ValueError("classes is for labels: the indices of a TopK are column numbers")
         return loss.from_top_k(arguments, values, out, request, centre)
+    named = zip(loss.arguments, arguments, strict=True)
+    if sparse := [name for name, value in named if name in loss.sides and is_sparse(value)]:
+        arguments = with_sparse_sides(loss, arguments, values[loss.keywords.index("axis")])
+        try:
+            return _compute_in_full(loss, arguments, values, out, request, centre, classes)
+        except InputError as error:
+            error.keep(partial(without_dense_cures, sparse))
+            raise
     if classes is None and not any(map(dispatch.has_names, arguments)):
         return by_position(loss, arguments, values, out, request, centre)
     call = AlignedCall(loss, arguments, values, classes, request.is_batch)
@@ -104,7 +115,7 @@ def traced(*call: Any) -> Any:
 def fill(out: Any, result: Any, what: str) -> Any:
     """For a result that could not be written there in the first place."""
     if is_lazy(result):
-        raise ValueError(_NO_LAZY_OUT)
+        raise ValueError(NO_LAZY_OUT)
     view = as_output(out)
     check_shape(view, result.shape, what)
     assign(view, result)
@@ -127,14 +138,17 @@ def by_position(
     if result is not NotImplemented:
         return result
     if not any(is_lazy(x.values if isinstance(x, Logits) else x) for x in arguments):
-        result = blocks.run(loss, arguments, values, request, centre)
+        if any(isinstance(value, Sparse) for value in arguments):
+            result = loss.from_sparse(arguments, values, request, centre)
+        else:
+            result = blocks.run(loss, arguments, values, request, centre)
         if out is None:
             return result
         if request.derivatives:
             return result[0], fill(out, result[1], "gradient")
         return fill(out, result, "result")
     if out is not None:
-        raise ValueError(_NO_LAZY_OUT)
+        raise ValueError(NO_LAZY_OUT)
     arguments = [blocks.converted(value, blocks.as_lazy) for value in arguments]
     from . import lazy  # Dask is optional, and slow to import.
 

@@ -114,7 +114,7 @@ class _Graph:
             pairs += [self._with_whole_rows(read[name][0], axes), axes]
         self._chunks, arrays = da.unify_chunks(*pairs, warn=False)
         self._arrays = {
-            name: array if is_lazy(read[name][0]) else _in_chunks(read[name][0], array.chunks)
+            name: array if is_lazy(read[name][0]) else in_chunks(read[name][0], array.chunks)
             for name, array in zip(names, arrays, strict=True)
         }
         self._verdict = self._judge() if self.call.ambiguity else None
@@ -225,7 +225,7 @@ def _is_mapped(array: Any) -> bool:
     return isinstance(array, mmap.mmap)
 
 
-def _in_chunks(array: Array, chunks: tuple[Shape, ...]) -> Any:
+def in_chunks(array: Array, chunks: tuple[Shape, ...]) -> Any:
     """Dask would copy the array, in case it changes before the result is computed.
 
     That is kept for a buffer that may be filled again. A file or a read-only array is only viewed.

@@ -14,7 +14,6 @@ PER_SAMPLE = SAMPLE_WEIGHT, GROUPS, "mask"
 
 
 class Roles(Loss):
-    sides: tuple[str, ...] = ()  # The distributions.
     labels: str | None = None  # May hold labels. It is the first side, or no side at all.
     class_weights: str | None = None
     grid: str | None = None  # The points that densities are sampled at.
@@ -45,6 +44,16 @@ class Roles(Loss):
     ) -> Any:
         """As `compute`, where the first argument is a TopK."""
         raise TypeError(f"{self.positional[0]} is a TopK, {TOP_K_SERVES}")
+
+    def from_sparse(
+        self,
+        arguments: Sequence[Any],
+        values: tuple[Any, ...],
+        request: Request,
+        centre: float | None,
+    ) -> Any:
+        """As `dispatch.run`, where some of the sides are `Sparse`."""
+        raise NotImplementedError
 
     def offered(self, cure: Cure) -> Cure | None:
         """The cure as it serves this loss, if it does."""

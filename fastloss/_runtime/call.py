@@ -78,7 +78,11 @@ class Ambiguity(NamedTuple):
 
     # For each set of the formula's flags that shows it.
     errors: Mapping[int, Callable[[], InputError]]
-    flags_of: Callable[[Mapping[str, Any]], Any]  # The same flags, of lazy arguments.
+    flags_of: Callable[[Mapping[str, Any]], Any]  # The same flags, without a kernel.
+
+    def check(self, arrays: Mapping[str, Any]) -> None:
+        if unclear := self.errors.get(int(self.flags_of(arrays))):
+            raise unclear()
 
 
 @dataclass
@@ -153,6 +157,7 @@ class Loss:
     arguments: tuple[str, ...]  # Those, and then the arrays that are given by keyword.
     keywords: tuple[str, ...]  # The options and parameters, in the order that values come in.
     option_count: int
+    sides: tuple[str, ...] = ()  # The distributions.
     # Whether the result has an element for each of the first argument's, which it may replace.
     works_in_place = False
 

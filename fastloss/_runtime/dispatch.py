@@ -18,6 +18,7 @@ from .._inputs.encoded import Encoded
 from .._inputs.frames import is_named
 from .._inputs.logits import Logits
 from .._inputs.outputs import as_output, deliver
+from .._inputs.sparse import is_sparse
 from .._inputs.top_k import TopK
 from . import gradients, results
 from .call import (
@@ -102,8 +103,8 @@ def run(
 ) -> Any:
     """Compute a loss from its arguments and its keywords' values, each in the loss's own order.
 
-    `centre` is for moments. Returns NotImplemented if an argument is lazy, encoded, named, a
-    TopK or recorded by autograd.
+    `centre` is for moments. Returns NotImplemented if an argument is lazy, encoded, sparse,
+    named, a TopK or recorded by autograd.
     """
     key: list[Any] = [values, loss, request]
     arrays: list[Any] = []
@@ -124,6 +125,8 @@ def run(
                 value, given = read(loss.arguments[len(arrays)], value)
             except TypeError:
                 if any(map(has_names, arguments)):  # A frame's columns may name these labels.
+                    return NotImplemented
+                if is_sparse(value) and loss.arguments[len(arrays)] in loss.sides:
                     return NotImplemented
                 raise
             if type(value) is not _ndarray:

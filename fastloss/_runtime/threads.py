@@ -14,7 +14,7 @@ from contextvars import ContextVar
 
 from .._codegen import team
 from .._inputs.options import integer
-from . import cpus
+from . import allowance
 
 _OWN, _SHARED = "FASTLOSS_NUM_THREADS", ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS")
 _SEATS = 1024
@@ -70,7 +70,7 @@ def _from_environment(variable: str) -> int | None:
 def _default() -> int:
     if not _process.defaults:
         own, *shared = map(_from_environment, (_OWN, *_SHARED))
-        _process.defaults = own or next(filter(None, shared), 0) or cpus.usable(), own or 1
+        _process.defaults = own or next(filter(None, shared), 0) or allowance.cpus(), own or 1
     loader = sys.modules.get("torch.utils.data")
     worker = getattr(loader, "get_worker_info", None)
     return _process.defaults[bool(worker and worker())]

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 from .._codegen.abi import SAMPLE_WEIGHT
 from .._codegen.formula import Derivative, Formula, Unit
+from .._codegen.jobs.shortcut import Shortcut
 from .._inputs import options as check
 from .._inputs.arrays import is_float, result_dtype
 from .._runtime.call import COTANGENT, Binding, Call, Input, Request, Settings, temperature_of
@@ -27,6 +29,8 @@ class Rowwise(Declaration):
         {"axis": -1, "normalize": None, "reduction": "none", "errors": "raise", "keepdims": False}
     )
     stand_in = Distribution
+    # Whether its value stays the same if the classes that one side lacks are merged into one.
+    lumps = False
 
     def __init__(self, signature: Signature, graph: Graph) -> None:
         self.sides = tuple(name for name in signature.operands if name != self.grid)
@@ -41,6 +45,18 @@ class Rowwise(Declaration):
 
     def slack(self, facts: frozenset[str]) -> Slack:
         return Slack()
+
+    def is_symmetric(self, parameters: Mapping[str, float]) -> bool:
+        return False
+
+    def shortcut(self, single: bool, parameters: Mapping[str, float]) -> Shortcut | None:
+        """For all pairs of normalised rows."""
+        return None
+
+    def from_sparse(self, *call: Any) -> Any:
+        from . import sparse  # It declares losses of its own, with this class.
+
+        return sparse.run(self, *call)
 
     def bind(self, inputs: Mapping[str, Input], settings: Settings, request: Request) -> Call:
         refuse_logits(inputs, () if self.grid else self.sides)
@@ -124,14 +140,19 @@ class Rowwise(Declaration):
 
 
 class Distance(Rowwise):
-    """Its bound has an absolute part, far above any probability that underflows."""
+    """It is symmetric, and its bound has an absolute part, far above any mass that underflows."""
+
+    lumps = True
 
     def slack(self, facts: frozenset[str]) -> Slack:
         return Slack(underflow=True)
 
+    def is_symmetric(self, parameters: Mapping[str, float]) -> bool:
+        return True
 
-class SmoothDivergence(Rowwise):
-    """As a `Distance`, and near 0 it is a multiple of Σ(p - q)² / q."""
+
+class SmoothDivergence(Distance):
+    """Near 0 it is a multiple of Σ(p - q)² / q."""
 
     def slack(self, facts: frozenset[str]) -> Slack:
         return Slack(underflow=True, drift=True)

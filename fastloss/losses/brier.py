@@ -16,7 +16,7 @@ from .cross_entropy_terms import Labelled
 
 
 class _Brier(Distance):
-    labels = "p"
+    labels, lumps = "p", False
 
     def offered(self, cure: Cure) -> Cure | None:
         return cures.as_squared_error(cure) if cure.name == "binary" else super().offered(cure)

@@ -30,6 +30,7 @@ from .cross_entropy_terms import CrossEntropy, LabelCrossEntropy, Labelled
 from .focal import GAMMA, SQUARED, focal
 from .listed import TakesTopK
 from .shaping import Shaping
+from .shortcuts import CrossEntropyShortcut
 from .surprise import CLASS_WEIGHT
 
 _MARKS = "p may hold marks"
@@ -65,6 +66,11 @@ class _CrossEntropy(WeighsClasses, TakesTopK):
         if LABELS in facts:
             return LabelCrossEntropy(weighted, smoothed, forms["q"], shaping)
         return CrossEntropy(forms["p"], forms["q"], weighted, smoothed, shaping, _MARKS in facts)
+
+    def shortcut(
+        self, single: bool, parameters: Mapping[str, float]
+    ) -> CrossEntropyShortcut | None:
+        return None if parameters.keys() & self.unlisted else CrossEntropyShortcut(single)
 
     def bind(self, inputs: Mapping[str, Input], settings: Settings, request: Request) -> Call:
         q, facts = inputs["q"], settings.facts

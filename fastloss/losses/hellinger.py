@@ -1,10 +1,18 @@
 """The Hellinger distance."""
 
+from collections.abc import Mapping
+
 from .. import lang
 from ..lang.rows import SmoothDivergence
+from .shortcuts import HellingerShortcut
 
 
-@lang.rowwise.using(SmoothDivergence)
+class _Hellinger(SmoothDivergence):
+    def shortcut(self, single: bool, parameters: Mapping[str, float]) -> HellingerShortcut:
+        return HellingerShortcut(single)
+
+
+@lang.rowwise.using(_Hellinger)
 def hellinger_distance(p: lang.Distribution, q: lang.Distribution) -> lang.Expr:
     """``√(1 - Σ√(p·q))``, from 0 for equal distributions to 1 for those with no class in common.
 

@@ -1,6 +1,7 @@
 """Jensen-Shannon divergence: normalise, then add two KL remainders that cannot cancel."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,6 +18,7 @@ from ..lang.distributions.pair import Pair
 from ..lang.distributions.rounding import allowed_error, error_of_masses
 from ..lang.domains import Domain
 from .listed import TakesTopK
+from .shortcuts import JSShortcut
 
 _BY_Q = Derivative("q")
 
@@ -98,6 +100,12 @@ class _Weight(Domain):
 class _JS(TakesTopK):
     def handmade(self, forms: Forms, facts: frozenset[str]) -> Formula:
         return JS(forms["p"], forms["q"], ONE_TEMPERATURE in facts)
+
+    def is_symmetric(self, parameters: Mapping[str, float]) -> bool:
+        return parameters["weight"] == 0.5
+
+    def shortcut(self, single: bool, parameters: Mapping[str, float]) -> JSShortcut | None:
+        return JSShortcut(single) if self.is_symmetric(parameters) else None
 
 
 @lang.rowwise.using(_JS, base=lang.BASE, weight=_Weight(0, 1, "between 0 and 1"))

@@ -1,7 +1,7 @@
 """KL divergence: which terms serve a pair of forms, the precise trace, and the gradient."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from .. import lang
@@ -15,6 +15,7 @@ from ..lang.distributions.mass import Mass, Reach
 from ..lang.rows import NO_VALUE
 from .kl_terms import Divergence, LogitTerms, RatioTerms
 from .listed import TakesTopK
+from .shortcuts import KLShortcut
 
 
 def _precise(
@@ -115,6 +116,9 @@ class _KL(TakesTopK):
         if NO_VALUE in facts and set(forms.values()) <= {"logits", "tempered"}:
             return _Gradient(forms["p"], forms["q"])
         return KL(forms["p"], forms["q"], ONE_TEMPERATURE in facts)
+
+    def shortcut(self, single: bool, parameters: Mapping[str, float]) -> KLShortcut:
+        return KLShortcut(single)
 
 
 @lang.rowwise.using(_KL, base=lang.BASE)

@@ -117,6 +117,7 @@ class _Pair:
 
 class TakesTopK(Rowwise):
     unlisted: ClassVar[tuple[str, ...]] = ()  # Keywords that would need the tail's own classes.
+    lumps = True
 
     def from_top_k(
         self,

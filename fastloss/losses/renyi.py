@@ -42,6 +42,8 @@ _ALPHA = _Alpha(0, inf, "a number from 0 to inf")
 
 
 class _Renyi(Rowwise):
+    lumps = True
+
     def handmade(self, forms: Forms, facts: frozenset[str]) -> Formula | None:
         if _LIMITS[1] not in facts:
             return None

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -76,6 +76,7 @@ class OneRow:
     classes: Lanes
     real: Kind
     precise: bool = False
+    sparse: bool = False  # Whether the vectors hold only some classes, and all others are 0.
     derivatives = ()
 
     def __post_init__(self) -> None:
@@ -99,7 +100,8 @@ class OneRow:
         real, width = self.real, self._width
         state = State(reducers, real, width)
         sources = {n: _Steps(self.vectors[n], width, x) for n, x in state.paddings.items()}
-        steps = (self.classes + (width - 1)) // width
+        stored = next(iter(self.vectors.values())).length if self.sparse else self.classes
+        steps = (stored + (width - 1)) // width
         peaks = self._peaks(state, sources, steps)
         totals = {key: Variable.of(constant(state.initial[key], F64)) for key in state.summed}
         lost = {key: Variable.of(constant(0, F64)) for key in state.sums if real == F64}
@@ -110,7 +112,7 @@ class OneRow:
                 values = {name: source.load(step, real) for name, source in sources.items()}
                 index = iota(I32, width).to(real) + step * width
                 at = VisitedStep(reducers, values, peaks, index)
-                inside = _inside(self.classes - step * width, real, width)
+                inside = _inside(stored - step * width, real, width)
                 for key, (apply, parts) in (at.terms | at.lows).items():
                     new = apply(old := kept[key].get(), *parts)
                     kept[key].set(where(inside, new, old) if state.masked else new)
@@ -123,9 +125,22 @@ class OneRow:
         with when(steps > length):
             for key, error in lost.items():
                 totals[key].set(found[key] + where(abs(error.get()) < math.inf, error.get(), 0))
+        if self.sparse and state.masked:  # Otherwise a 0 is padding, and adds nothing.
+            with when(stored < self.classes):
+                self._add_zeros(state, peaks, totals, (self.classes - stored).to(F64))
         found = {key: total.get() for key, total in totals.items()}
         found |= {peak_key(name): first_lane(peak) for name, peak in peaks.items()}
         return {key: x.to(F64 if wide else real).spread(width) for key, x in found.items()}
+
+    def _add_zeros(
+        self, state: State, peaks: Named, totals: Mapping[str, Variable], count: Lanes
+    ) -> None:
+        zeros = constant(0, self.real, self._width)
+        at = VisitedStep(state.reducers, dict.fromkeys(state.paddings, zeros), peaks, zeros)
+        for key, (apply, parts) in (at.terms | at.lows).items():
+            term = first_lane(apply(zeros.like(state.initial[key]), *parts)).to(F64)
+            term = term * count if key in at.terms else term
+            totals[key].set(state.combine(key, totals[key].get(), term))
 
     def _peaks(self, state: State, sources: Mapping[str, _Steps], steps: Lanes) -> Named:
         full = partial(constant, kind=self.real, width=self._width)
@@ -150,6 +165,6 @@ def evaluate(formula: Formula, row: OneRow, moderate: Lanes) -> Lanes:
             result.set(first_lane(outcome.value))
             with when(first_lane(outcome.good), likely=True):
                 end.leave()
-        outcome = formula(OneRow(row.vectors, row.numbers, row.classes, F64, precise=True))
+        outcome = formula(replace(row, real=F64, precise=True))
         result.set(first_lane(where(outcome.good, outcome.value, math.nan)))
     return result.get()

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from enum import auto
 from functools import partial
 
-from ..abi import FIRST_OPERAND, Header, Index, Workspace
+from ..abi import Header, Index
+from ..jobs.job import SCRATCH, Task
 from ..kernel import Kernel, entry_point, traced
 from ..simd import target
-from ..simd.atomic import Atomic
-from ..simd.control import block, loop, repeat, when
+from ..simd.control import block, loop, when
 from ..simd.entry import Arrays
 from ..simd.lanes import (
-    BOOL,
     F32,
     F64,
     I64,
@@ -28,16 +27,15 @@ from ..simd.memory import CACHE_LINE, Address
 
 BLOCK = 2048  # Classes that stay in the first-level cache.
 SKIPPED = -(2**63)  # As the offset of a row that is not wanted.
-# Among a scan's arrays. Each of the last two is followed by its rows' offsets, and then come the
+# Among a scan's arrays. Each of the first two is followed by its rows' offsets, and then come the
 # tables, which have their rows in C order.
-SCRATCH, SOURCE, TARGET, FIRST_TABLE = (FIRST_OPERAND + n for n in (0, 1, 3, 5))
+SOURCE, TARGET, FIRST_TABLE = (SCRATCH + n for n in (1, 3, 5))
 
 
 class Word(Index):
     """These follow the `Header`, of which a scan reads CLASSES and GROUP."""
 
     LISTED = auto()  # Classes that the tables list for each row.
-    SCRATCH_BYTES = auto()  # Of each thread.
     SOURCE_STRIDE = auto()
     TARGET_STRIDE = auto()
     DIRECT = auto()  # The size of the source's floats, if whole vectors can be used where they lie.
@@ -72,13 +70,10 @@ class Row:
 
     number: Lanes
 
-    def __init__(self, arrays: Arrays) -> None:
-        self._arrays, self._header = arrays, arrays.data(0)
+    def __init__(self, arrays: Arrays, scratch: Address) -> None:
+        self._arrays, self._header, self.scratch = arrays, arrays.data(0), scratch
         self.buffer = Address.on_stack(BLOCK * 8)
         self.classes, self.listed = self[Header.CLASSES], self[Word.LISTED]
-        seat = Atomic(arrays.data(2) + Workspace.STAGE * 8).add(1)
-        # It starts as zeros, and keeps what the thread's last row left in it.
-        self.scratch = arrays.data(SCRATCH) + seat * self[Word.SCRATCH_BYTES]
 
     def __getitem__(self, word: Header | Word) -> Lanes:
         return (self._header + (word + len(Header) * isinstance(word, Word)) * 8).load_fixed(I64)
@@ -155,15 +150,12 @@ class Piece:
 
 
 def _trace(routine: Routine, arrays: Arrays) -> Lanes:
-    row, workspace = Row(arrays), arrays.data(2)
-    stop, size = (workspace + Workspace.STOP_TASK * 8).load_fixed(I64), row[Header.GROUP]
-    with block() as end, repeat(lambda: constant(1, BOOL)):
-        first = Atomic(workspace + Workspace.NEXT_TASK * 8).add(size)
-        end.leave_if(first >= stop)
-        with loop(first, minimum(first + size, stop)) as number, block() as skipped:
-            row.number = number
-            skipped.leave_if(row.offset(SOURCE).equals(SKIPPED))
-            routine(row)
+    task = Task(arrays)
+    row = Row(arrays, task.scratch)
+    with task.each(), block() as skipped:
+        row.number = task.number
+        skipped.leave_if(row.offset(SOURCE).equals(SKIPPED))
+        routine(row)
     return constant(0, I64)
 
 

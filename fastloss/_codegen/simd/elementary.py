@@ -33,7 +33,7 @@ LN2_SPLIT = {
 
 def evaluate(polynomial: Polynomial, x: Lanes) -> Lanes:
     highest, *rest = polynomial[8 * size_of(x.kind)].coefficients
-    total = x.like(highest)
+    total = x + rest.pop(0) if highest == 1 else x.like(highest)
     for coefficient in rest:
         total = fma(total, x, coefficient)
     return total

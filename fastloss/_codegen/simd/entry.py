@@ -54,7 +54,7 @@ class Arrays:
         self._items = Address.at(address) + tuple.__basicsize__
 
     def _field(self, number: Lanes | int, word: int) -> Address:
-        """NumPy's ABI puts the data, the rank and the shape right after the object's header."""
+        """NumPy's ABI puts the data, rank, shape and strides right after the object's header."""
         array = Address.at((self._items + number * 8).load_fixed(I64))
         return array + (object.__basicsize__ + word * 8)
 
@@ -65,6 +65,12 @@ class Arrays:
         """The number of axes, and their lengths."""
         rank, lengths = self._field(number, 1).load(I32), self._field(number, 2).load(POINTER)
         return rank.to(I64), Address(lengths.ir)
+
+    def length(self, number: int, axis: int) -> Lanes:
+        return (Address(self._field(number, 2).load_fixed(POINTER).ir) + axis * 8).load_fixed(I64)
+
+    def stride(self, number: int, axis: int) -> Lanes:
+        return (Address(self._field(number, 3).load_fixed(POINTER).ir) + axis * 8).load_fixed(I64)
 
 
 @contextmanager

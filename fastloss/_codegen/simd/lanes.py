@@ -55,6 +55,10 @@ def rebinding(before: int, convert: Callable[[Lanes], Lanes]) -> Iterator[None]:
         _Trace.rebind = None
 
 
+def integer(bits: int) -> Kind:
+    return ir.IntType(bits)
+
+
 def is_float(kind: Kind) -> bool:
     return kind in (F16, F32, F64)
 

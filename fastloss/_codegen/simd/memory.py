@@ -1,5 +1,6 @@
 """Loads and stores. None assumes alignment, and a masked lane touches no memory."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -51,11 +52,13 @@ class Address:
 
     def gather(self, kind: Kind, stride: Lanes, width: int) -> Lanes:
         """Load elements that lie evenly apart, one by one."""
-        vector = shaped(kind, width)(ir.Undefined)
-        for lane in range(width):
-            vector = builder().insert_element(
-                vector, (self + stride * lane).load(kind).ir, I32(lane)
-            )
+        return Address.collect([self + stride * lane for lane in range(width)], kind)
+
+    @staticmethod
+    def collect(places: Sequence[Address], kind: Kind) -> Lanes:
+        vector = shaped(kind, len(places))(ir.Undefined)
+        for lane, place in enumerate(places):
+            vector = builder().insert_element(vector, place.load(kind).ir, I32(lane))
         return Lanes(vector)
 
     def load_masked(self, kind: Kind, mask: Lanes, offsets: Lanes | None = None) -> Lanes:

@@ -1,0 +1,1 @@
+"""Kernels whose tasks are no groups of rows: pairs, sparse rows and bins."""

@@ -1,0 +1,98 @@
+"""Turn a table of probabilities into a shortcut's features."""
+
+from dataclasses import dataclass
+
+from ..simd.control import Variable, loop
+from ..simd.lanes import F64, I32, I64, Lanes, constant, iota, minimum, size_of, where
+from ..simd.memory import Address
+from .job import Job, Table, Task
+from .shortcut import Shortcut
+
+_FLUSHED = 2.0**-120  # Some CPUs are slow on subnormals.
+PIECE = 2**12  # Stored entries in one task.
+
+
+def _narrowed(shortcut: Shortcut, x: Lanes) -> Lanes:
+    return where(abs(x) < _FLUSHED, 0, x).to(shortcut.real) if shortcut.single else x
+
+
+class _Sum:
+    """Kahan's, where the result needs the last digits."""
+
+    def __init__(self, width: int, careful: bool) -> None:
+        self._careful = careful
+        self.total, self._lost = (Variable.of(constant(0, F64, width)) for _ in range(2))
+
+    def add(self, term: Lanes | None) -> None:
+        if term is not None:
+            old, term = self.total.get(), term + self._lost.get() if self._careful else term
+            self.total.set(old + term)
+            self._lost.set(term - (self.total.get() - old))
+
+
+@dataclass(frozen=True)
+class Pack(Job):
+    """A task fills one *panel*: some of the picked rows side by side, class after class.
+
+    The last row fills any lanes that are left. It flags a marked class.
+    """
+
+    shortcut: Shortcut
+    of_p: bool
+
+    def __call__(
+        self,
+        task: Task,
+        table: Table,
+        picked: Table,
+        centre: Table,
+        features: Table,
+        sums: Table,
+        marks: Table,
+    ) -> None:
+        shortcut, panel, classes = self.shortcut, task.number, table.length(1)
+        (count, pitch), size = shortcut.panel(self.of_p), size_of(shortcut.real)
+        width, word, bits = min(8, pitch), I32 if shortcut.single else I64, 8 * size
+        with loop(0, pitch, width) as lane:
+            numbers = (panel * count + lane + min(n, count - 1) for n in range(width))
+            rows = [table[picked[minimum(n, picked.length() - 1)].load(I64)] for n in numbers]
+            offset, extent = _Sum(width, not shortcut.single), _Sum(width, False)
+            target, middle = features[panel] + lane * size, centre[0]
+            with loop(0, classes, bits) as first:
+                marked = Variable.of(constant(0, I64, width))
+                with loop(first, minimum(first + bits, classes)) as index:
+                    x = Address.collect([row + index * 8 for row in rows], F64)
+                    found = shortcut.prepare(self.of_p, x, x.like((middle + index * 8).load(F64)))
+                    for number, feature in enumerate(found.features):
+                        place = (index * shortcut.features + number) * (pitch * size)
+                        (target + place).store(_narrowed(shortcut, feature))
+                    offset.add(found.offset)
+                    extent.add(found.size)
+                    if found.marked is not None:
+                        marked.set(marked.get() << 1 | found.marked.to(I64))
+                (marks[panel, first // bits] + lane * size).store(marked.get().to(word))
+                task.flag((~marked.get().equals(0)).any())
+            for number, found_sum in enumerate((offset, extent)):
+                (sums[panel, number] + lane * size).store(found_sum.total.get().to(shortcut.real))
+
+
+@dataclass(frozen=True)
+class PackStored(Job):
+    """The same for the stored probabilities of sparse rows, about a centre of 0.
+
+    `excess` is an entry's offset, less what it would add if the other row lacked its class.
+    """
+
+    shortcut: Shortcut
+    of_p: bool
+
+    def __call__(self, task: Task, stored: Table, features: Table, excess: Table) -> None:
+        """Both results are padded by a vector."""
+        shortcut, first, width = self.shortcut, task.number * PIECE, 8
+        with loop(first, minimum(first + PIECE, stored.length()), width) as index:
+            x = stored[index].load_masked(F64, iota(I64, width) < stored.length() - index)
+            found = shortcut.prepare(self.of_p, x, x.like(0))
+            for number, feature in enumerate(found.features):
+                features[number, index].store(_narrowed(shortcut, feature))
+            alone = x * (shortcut.apart / -2)
+            excess[index].store(alone if found.offset is None else alone + found.offset)

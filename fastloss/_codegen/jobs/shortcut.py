@@ -1,0 +1,54 @@
+"""What a measure may declare, so that all pairs of rows cost little more than a matrix product."""
+
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+from ..simd import target
+from ..simd.lanes import F32, F64, Kind, Lanes, fma, size_of
+
+# A row's total is added in runs of RUN classes, RUNS of those at a time, and beyond in float64.
+RUN, RUNS = 32, 16
+# In a table of probabilities, one below this is held as its logarithm, which its sign shows.
+FAINT = 1e-290
+
+
+class Prepared(NamedTuple):
+    """All that depends on one row's class alone, in float64."""
+
+    features: tuple[Lanes, ...]
+    offset: Lanes | None = None  # What it adds to the total of every pair.
+    # The terms that cancel are no larger than the two rows' sizes. NaN puts every pair in doubt.
+    size: Lanes | None = None
+    marked: Lanes | None = None  # A class that both sides mark makes the value inf.
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    """A pair's total is the rows' offsets, and what `add` makes of each class's features."""
+
+    single: bool  # Whether features and totals are float32.
+    features: ClassVar[int] = 1
+    height: ClassVar[int] = 6  # Rows of p in a tile. With q's two registers, 12 hold the totals.
+    effort: ClassVar[float] = 1 / 8  # For one class of one pair, next to an element of entropy.
+    logarithms: ClassVar[bool] = False  # Whether the table of q holds log-probabilities.
+    cancels: ClassVar[bool] = False  # Whether a centre near both rows makes their sizes small.
+    apart: ClassVar[float]  # The total of rows with no class in common.
+
+    @property
+    def real(self) -> Kind:
+        return F32 if self.single else F64
+
+    def panel(self, of_p: bool) -> tuple[int, int]:
+        """How many rows lie side by side, and in how many lanes."""
+        width = max(8, 2 * target.register_bytes() // size_of(self.real))
+        return (self.height, 1 << (self.height - 1).bit_length()) if of_p else (width, width)
+
+    def prepare(self, of_p: bool, x: Lanes, centre: Lanes) -> Prepared:
+        """From a table's numbers, and the mean probability of some rows of p."""
+        raise NotImplementedError
+
+    def add(self, total: Lanes, p: list[Lanes], q: list[Lanes]) -> Lanes:
+        return fma(p[0], q[0], total)
+
+    def finish(self, total: Lanes) -> Lanes:
+        return total

@@ -1,0 +1,78 @@
+"""Share numbered tasks among the threads, in rounds, between which Python notices Ctrl-C."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from .._codegen.abi import TALLY, Header, Workspace
+from .._codegen.jobs.job import Job, kernel_of
+from .._codegen.kernel import Kernel
+from .._codegen.simd.memory import CACHE_LINE
+from .._inputs.arrays import Array
+from . import threads
+
+_WORKSPACE = len(Workspace) + len(TALLY)
+# In elements: the most that a thread claims, what repays a helper, what repays releasing the GIL,
+# and what a thread does without a look at Ctrl-C.
+_CLAIM, _THREAD, _WITHOUT_GIL, _BETWEEN_SIGNALS = 2**20, 2**15, 2**18, 2**28
+_CLAIMS_EACH = 8  # Enough to even out the threads.
+_HEADER = np.zeros(len(Header), np.int64)
+_kernel = lru_cache(256)(kernel_of)
+UNUSED = np.zeros((0, 0), np.int64)  # For a table that a job does not read.
+
+
+def aligned(shape: tuple[int, ...], dtype: str) -> Array:
+    """An empty array, none of whose vectors straddles two cache lines."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + CACHE_LINE, np.uint8)
+    return memory[-memory.ctypes.data % CACHE_LINE :][:size].view(dtype).reshape(shape)
+
+
+def thread_count(tasks: int, effort: float) -> int:
+    """How many will share so many tasks, each with the effort of so many elements."""
+    return threads.gather(min(tasks, int(tasks * effort) // _THREAD))[1] + 1
+
+
+def launch(
+    kernel: Kernel,
+    header: Array,
+    tasks: int,
+    effort: float,
+    tables: Sequence[Array],
+    parameters: Sequence[float],
+    scratch_bytes: int,
+    most_threads: int = 0,
+) -> bool:
+    effort = int(effort) + 1
+    team, helpers = threads.gather(most_threads or min(tasks, tasks * effort // _THREAD))
+    header, numbers, status = header.copy(), np.array(parameters, float), 0
+    header[Header.RELEASES_GIL] = tasks * effort > _WITHOUT_GIL
+    # A thread prefetches what follows its own task, so it should take many in a row.
+    header[Header.GROUP] = min(_CLAIM // effort, tasks // (_CLAIMS_EACH * (helpers + 1))) + 1
+    # Threads must not share a line, nor the pair that it is fetched with.
+    each = scratch_bytes // CACHE_LINE * CACHE_LINE + 3 * CACHE_LINE
+    size = (_BETWEEN_SIGNALS // effort + 1) * (helpers + 1)
+    for first in range(0, tasks, size):
+        workspace = np.zeros(_WORKSPACE, np.int64)
+        workspace[Workspace.NEXT_TASK], workspace[Workspace.HELPERS] = first, helpers
+        workspace[Workspace.STOP_TASK] = min(first + size, tasks)
+        scratch = np.zeros((helpers + 1, each), np.uint8)
+        status |= kernel((header, numbers, workspace, scratch, *tables), team)
+    return bool(status)
+
+
+def run(
+    job: Job,
+    tasks: int,
+    effort: float,
+    *tables: Array,
+    parameters: Sequence[float] = (),
+    scratch_bytes: int = 0,
+    most_threads: int = 0,
+) -> bool:
+    """Whether a task raised its flag. A task's `effort` is in elements of entropy."""
+    return bool(tasks) and launch(
+        _kernel(job), _HEADER, tasks, effort, tables, parameters, scratch_bytes, most_threads
+    )

@@ -1,0 +1,1 @@
+"""From two raw samples to their divergence: `drift`."""

@@ -1,0 +1,113 @@
+"""Exact order statistics and counts of columns, without sorting them.
+
+One pass counts the numbers in fine buckets. A second collects those in the few buckets that hold a
+wanted rank or an edge, and only they are sorted.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .._codegen.jobs.buckets import MISSING, PLUS_INFINITY, ROWS, WIDTH, Sift, Source
+from .._codegen.simd.storage import Storage
+from .._codegen.transfer import transfer
+from .._inputs.arrays import Array, as_float64, storage_of
+from .._runtime import jobs
+
+_MOST_BUCKETS, _PER_BUCKET = 2**13, 32
+_SAMPLE, _TRIMMED = 1024, 128  # The buckets span a sample, less one in so many at each end.
+
+
+class Column:
+    """Ranks count the finite numbers, from 0."""
+
+    def __init__(self, counts: Array, grid: Array) -> None:
+        self.counts, self._grid, self.wanted = counts, grid, np.zeros(len(counts), bool)
+        self._ends = counts.cumsum() - counts[0]
+        self.finite, self.missing = int(self._ends[PLUS_INFINITY - 1]), int(counts[MISSING])
+        self.collected = np.empty(0)
+
+    def _of_values(self, values: Array) -> Array:
+        with np.errstate(over="ignore"):
+            places = (values - self._grid[0]) * self._grid[1]
+        return places.clip(1, len(self.counts) + PLUS_INFINITY - 1).astype(int)
+
+    def want_ranks(self, ranks: Array) -> None:
+        self.wanted[self._ends.searchsorted(ranks, "right")] = True
+
+    def want_edges(self, edges: Array) -> None:
+        self.wanted[self._of_values(edges)] = True
+
+    def want_distinct(self, most: int) -> None:
+        """If there can be so few, collect every finite number."""
+        if np.count_nonzero(self.counts[1:PLUS_INFINITY]) <= most:
+            self.wanted[1:PLUS_INFINITY] = True
+
+    def take(self, collected: Array) -> None:
+        self.collected = collected
+        self._skipped = self._ends - (self.counts * self.wanted).cumsum()  # Up to each bucket.
+
+    def at(self, ranks: Array) -> Array:
+        return self.collected[ranks - self._skipped[self._ends.searchsorted(ranks, "right")]]
+
+    def below(self, edges: Array) -> Array:
+        """How many numbers are less than each finite edge."""
+        skipped = self._skipped[self._of_values(edges) - 1] + self.counts[0]
+        return skipped + self.collected.searchsorted(edges)
+
+    def distinct(self, most: int) -> list[float] | None:
+        """Its numbers, the infinite ones too, if no more than so many are finite."""
+        found, place = list[float](), 0
+        while place < len(self.collected) and len(found) <= most:
+            found.append(float(self.collected[place]))
+            place = int(self.collected.searchsorted(found[-1], "right"))
+        if len(self.collected) < self.finite or len(found) > most:
+            return None
+        low, high = bool(self.counts[0]), bool(self.counts[PLUS_INFINITY])
+        return [-np.inf] * low + found + [np.inf] * high
+
+
+def _grid(column: Array, buckets: int) -> tuple[float, float]:
+    sample = as_float64(column[:: len(column) // _SAMPLE | 1])
+    sample = np.sort(sample[np.isfinite(sample)])
+    ends = [len(sample) // _TRIMMED, -1 - len(sample) // _TRIMMED]
+    low, high = sample[ends].tolist() if len(sample) else (0, 0)
+    scale = (buckets - 6) / min(max(high - low, 1e-290), 1e300)
+    return low - min(2 / scale, 1e290) if low > -1e308 else low, scale
+
+
+class Census:
+    """Of columns with one length."""
+
+    def __init__(self, arrays: Sequence[Array]) -> None:
+        self._arrays, self._rows = arrays, len(arrays[0])
+        self._tasks, self._effort = -(-self._rows // ROWS), 2 * ROWS * len(arrays)
+        buckets = min(_MOST_BUCKETS, self._rows // _PER_BUCKET + 8)
+        self._grids = np.array([_grid(array, buckets) for array in arrays])
+        self._sources = np.zeros((len(arrays), len(Source)), np.int64)
+        for source, array in zip(self._sources, arrays, strict=True):
+            storage = storage_of(array.dtype)
+            assert storage
+            source[Source.ADDRESS], source[Source.STRIDE] = array.ctypes.data, array.strides[0]
+            source[Source.READER] = transfer(storage, Storage("float", 8), WIDTH, False, False)
+        threads = jobs.thread_count(self._tasks, self._effort)
+        self._sift(False, counts := np.zeros((len(arrays), threads, buckets), np.int64), threads)
+        self.columns = list(map(Column, counts.sum(1), self._grids, strict=True))
+
+    def _sift(self, collects: bool, buckets: Array, threads: int = 0) -> None:
+        tables, job = (self._sources, self._grids, buckets), Sift(collects)
+        jobs.run(
+            job, self._tasks, self._effort, *tables, parameters=[self._rows], most_threads=threads
+        )
+
+    def collect(self) -> None:
+        """What the columns want."""
+        targets = [np.empty(column.counts[column.wanted].sum()) for column in self.columns]
+        self._sources[:, Source.TARGET] = [target.ctypes.data for target in targets]
+        self._sources[:, Source.CAPACITY] = list(map(len, targets))
+        self._sift(True, np.array([column.wanted for column in self.columns]))
+        if (self._sources[:, Source.COLLECTED] != self._sources[:, Source.CAPACITY]).any():
+            raise RuntimeError("a sample was changed while it was being read")
+        for column, target in zip(self.columns, targets, strict=True):
+            target.sort()
+            column.take(target)

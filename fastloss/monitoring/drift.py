@@ -1,0 +1,124 @@
+"""How far a current sample has moved from a reference, column by column."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._codegen.float_mode import in_standard_mode
+from .._inputs import names
+from .._inputs.options import number
+from .._inputs.tensors import outside_graphs
+from ..losses.jeffreys import jeffreys_divergence
+from ..losses.js import js_divergence
+from ..losses.kl import kl_divergence
+from . import samples
+from .bins import Bins, checked_rule, of_labels, of_numbers
+
+_TOGETHER = 16  # Columns that are read in one pass.
+_DEFAULT_BINS = 10
+
+
+class Drift:
+    """What `drift` found. Printed, it is a table with the worst column first.
+
+    For a table of columns, each attribute has an entry a column, and ``found[name]`` gives one's.
+
+    Attributes:
+        columns: Their names, in the reference's order. None for a single column.
+        psi: The population stability index, which is `jeffreys_divergence`. All three are in nats.
+        js: The Jensen-Shannon divergence.
+        kl: KL(reference‖current).
+        edges: Of the bins, each of which includes its lower one. For text, the categories.
+        counts: A row for the reference and one for the current sample, without the pseudocount.
+            Any missing values are in a last bin.
+        labels: Each bin, in words.
+    """
+
+    def __init__(self, columns: list[Any] | None, bins: Sequence[Bins], figures: Any) -> None:
+        self.columns, self._bins, self._figures = columns, bins, figures
+        alone = columns is None
+        self.psi, self.js, self.kl = figures[0] if alone else figures.T
+        parts: Any = bins[0] if alone else map(list, zip(*bins, strict=True))
+        self.edges, self.counts, self.labels = parts
+
+    def __getitem__(self, column: Any) -> Drift:
+        if column not in (self.columns or ()):
+            raise KeyError(column)
+        place = (self.columns or []).index(column)
+        return Drift(None, self._bins[place : place + 1], self._figures[place : place + 1])
+
+    __iter__ = None
+
+    def __repr__(self) -> str:
+        rows = [["column", "psi", "js", "kl", "bins", "largest change"]]
+        for place in np.argsort(-self._figures[:, 0], stable=True):
+            _, counts, labels = self._bins[place]
+            before, after = counts / counts.sum(1, keepdims=True)
+            most = abs(after - before).argmax()
+            change = f"{_text(labels[most])}: {before[most]:.1%} to {after[most]:.1%}"
+            title = _text(self.columns[place]) if self.columns else ""
+            figures = (f"{x:.3g}" for x in self._figures[place])
+            rows.append(
+                [title, *figures, str(len(labels)), change if (after != before).any() else ""]
+            )
+        widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
+        lines = (
+            map(str.ljust, row[not self.columns :], widths[not self.columns :], strict=True)
+            for row in rows
+        )
+        return "\n".join("  ".join(cells).rstrip() for cells in lines)
+
+
+def _text(value: Any) -> str:
+    """A line break or an escape code in a user's text is shown, and not obeyed."""
+    return text if (text := str(value)).isprintable() else repr(text)
+
+
+def _rules(bins: Any, titles: list[Any] | None) -> list[Any]:
+    if not isinstance(bins, Mapping):
+        return [checked_rule(bins)] * len(titles or [None])
+    for title in bins.keys() - (titles or ()):
+        raise ValueError(f"bins has {title!r}, but the columns are {names.show(titles or [])}")
+    return [checked_rule(bins.get(title, _DEFAULT_BINS)) for title in titles or [None]]
+
+
+@outside_graphs
+@in_standard_mode
+def drift(
+    reference: object, current: object, *, bins: object = _DEFAULT_BINS, pseudocount: float = 0.5
+) -> Drift:
+    """Count two raw samples in the same bins, and measure their divergence.
+
+    Args:
+        reference, current: One column each, or 2-D arrays or frames with a row for each sample.
+            Frames are matched by their columns' names.
+        bins: A number of the reference's quantiles, with open ends; or edges; or a dict of either
+            by column. Text, categories and few distinct numbers get a bin for each value, and
+            missing values one of their own.
+        pseudocount: Is added to every bin of both, so that an empty one gives no inf.
+
+    >>> import fastloss as fl
+    >>> fl.drift(list("aaab"), list("abbc"))
+    psi    js      kl   bins  largest change
+    0.601  0.0727  0.3  3     a: 75.0% to 25.0%
+    """
+    extra = number("pseudocount", pseudocount, 0, 1e300, "finite and not negative")
+    titles, columns = samples.matched(reference, current)
+    rules, found = _rules(bins, titles), dict[int, Bins]()
+    for places in itertools.batched(range(len(columns)), _TOGETHER, strict=False):
+        alike: dict[tuple[int, int], dict[int, samples.Pair]] = {}
+        for place in places:
+            pair = samples.pair(f"[{titles[place]!r}]" if titles else "", *columns[place])
+            if pair.kind == "labels":
+                found[place] = of_labels(*map(samples.tallied, pair[:2]))
+            else:
+                alike.setdefault((len(pair.reference), len(pair.current)), {})[place] = pair
+        for pairs in alike.values():
+            counted = of_numbers(list(pairs.values()), [rules[place] for place in pairs])
+            found.update(zip(pairs, counted, strict=True))
+    every = [found[place] for place in range(len(columns))]
+    measures: Any = jeffreys_divergence, js_divergence, kl_divergence
+    figures = [[f(*(own.counts + extra), normalize=True) for f in measures] for own in every]
+    return Drift(titles, every, np.array(figures))

@@ -1,0 +1,1 @@
+"""Each row against each: `pairwise` and `nearest`."""

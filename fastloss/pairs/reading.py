@@ -1,0 +1,115 @@
+"""Read the arguments of `pairwise` and `nearest`: two sets of rows that share their classes."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from .._inputs import cures, names, tensors
+from .._inputs.containers import is_lazy
+from .._inputs.errors import InputValueError
+from .._inputs.options import axis_number, choice
+from .._inputs.sparse import Sparse, is_sparse
+from .._interop.argument import Argument
+from .._interop.classes import match_classes, weights_by_class
+from .._interop.sparse import read_sparse
+from .._runtime import dispatch
+from ..evaluate.calls import declared, unwrapped, with_defaults
+from ..lang.rows import Rowwise
+from .measure import UNOFFERED, Measure, Origin
+
+
+def _checked(caller: str, measure: Callable[..., Any], options: Any) -> tuple[Rowwise, Any]:
+    function, arrays, options = unwrapped(measure, (), options)
+    loss = declared(function) if callable(function) else None
+    if not isinstance(loss, Rowwise) or len(loss.positional) != 2 or loss.per_class or arrays:
+        raise ValueError(
+            f"{caller} takes a measure of two distributions first, such as fl.js_divergence, and "
+            f"not {measure!r}"
+        )
+    for name in options.keys() & UNOFFERED:
+        raise ValueError(f"{caller} takes no {name}: it has a value for each pair of distributions")
+    return loss, with_defaults(loss, options)
+
+
+def _argument(caller: str, name: str, value: Any, axis: Any) -> Argument:
+    if tensors.is_recorded(value):
+        raise tensors.without_gradient(name, caller)
+    if is_sparse(value):
+        own = -1 if isinstance(axis, str) else axis_number(axis, value.ndim) - value.ndim
+        value = read_sparse(name, value, own)
+    argument = Argument(name, value)
+    if argument.ndim not in (1, 2):
+        raise ValueError(
+            f"{name} has shape {argument.shape}, but {caller} takes one row, or rows in two "
+            "dimensions" + ": reshape it" * bool(argument.ndim)
+        )
+    if any(map(math.isnan, argument.shape)):
+        raise ValueError(f"{name} has chunks of unknown size: call its compute_chunk_sizes()")
+    return argument
+
+
+def _class_axes(arguments: list[Argument], axis: Any) -> list[int]:
+    """In xarray, the last argument with dimensions of its own names the one that all share."""
+    dims = [a.held.dims for a in arguments if a.held.dims and a.held.dims[0] != "dim_0"]
+    widest = max(argument.ndim for argument in arguments)
+    if dims and not isinstance(axis, str):
+        own = max(dims, key=len)
+        axis = own[axis_number(axis, widest) if len(own) > 1 else 0]
+    if not isinstance(axis, str):
+        return [axis_number(axis, widest) if argument.ndim > 1 else 0 for argument in arguments]
+    if not dims or any(axis not in own for own in dims):
+        raise ValueError(f"the classes' dimension {axis!r} is not among each of {dims}")
+    usual = dims[0].index(axis) - len(dims[0])
+    return [a.held.dims.index(axis) if a.held.dims in dims else usual % a.ndim for a in arguments]
+
+
+def _class_weights(given: Any, classes: Any, count: int) -> Any:
+    weights = Argument("class_weight", given)
+    if weights.ndim == 1 and not names.is_unnamed(weights.names(0)):
+        readings = [range(count)] if classes.names is None else [classes.names, range(count)]
+        return weights_by_class(weights, readings, labelled=True)
+    if classes.contested is not None:
+        raise ValueError("p and q order their classes differently, and class_weight has no names")
+    return np.array(weights.plain())
+
+
+def _by_rows(argument: Argument, axis: int) -> Any:
+    array = dispatch.read(argument.name, argument.plain())[0]
+    if isinstance(array, Sparse):
+        return array.by_rows()
+    if argument.ndim == 2 and axis:
+        return array
+    array = array if is_lazy(array) else np.asarray(array)
+    return array.T if argument.ndim == 2 else array[None]
+
+
+def read(
+    caller: str, measure: Callable[..., Any], p: Any, q: Any, options: Mapping[str, Any]
+) -> tuple[Measure, Any, Any]:
+    """The measure, and both sides with a row on the first axis."""
+    loss, options = _checked(caller, measure, options)
+    given = {"p": p} if q is None else {"p": p, "q": q}
+    arguments = [_argument(caller, name, value, options["axis"]) for name, value in given.items()]
+    sides = list(zip(arguments, _class_axes(arguments, options["axis"]), strict=True))
+    described = " and ".join(f"{a.name} has shape {a.shape}" for a in arguments)
+    if arguments[0].ndim == 1 and (q is None or loss.labels):
+        raise InputValueError(
+            f"{described}, but {caller} needs rows of p, and takes no labels",
+            [cures.one_against_many("p")] * (q is not None),
+        )
+    classes = match_classes(sides)
+    arrays = [_by_rows(*side) for side in sides]
+    if (count := arrays[0].shape[1]) != arrays[-1].shape[1]:
+        raise ValueError(f"{described}: they differ in their classes, along axis {options['axis']}")
+    if count < 1 + (options["normalize"] is None):
+        raise ValueError(
+            f"{described}, but a distribution needs two classes: axis= picks their axis"
+        )
+    if loss.class_weights and (weights := options[loss.class_weights]) is not None:
+        options[loss.class_weights] = _class_weights(weights, classes, count)
+    origins = [Origin(a.name, a.ndim, axis, a.placement, a.temperature) for a, axis in sides]
+    raises = choice("errors", options["errors"], "raise", "nan") == "raise"
+    found = Measure(loss, options, (origins[0], origins[-1]), arrays[0], arrays[-1], raises)
+    return found, arrays[0], arrays[-1]

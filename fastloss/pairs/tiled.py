@@ -1,0 +1,153 @@
+"""Dense rows by a measure's shortcut, with every entry that it cannot vouch for taken again.
+
+A product about a centre is sure of pairs that are not much nearer to each other than to it. Rows of
+p that are near each other form a *cluster* with a centre of its own, and the loss's formula settles
+what is left. All this follows from p alone, so equal rows of q get equal values, in any block.
+"""
+
+import math
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._codegen.abi import FACTOR
+from .._codegen.jobs.entries import Merge
+from .._codegen.jobs.packing import Pack
+from .._codegen.jobs.shortcut import RUN, RUNS, Shortcut
+from .._codegen.jobs.tiles import Tiles
+from .._inputs.arrays import Array
+from .._runtime import jobs
+from ..lang.tables import table
+from . import doubts as bits
+from .measure import Measure
+
+MOST_CLASSES = 2**18
+_CACHED_BYTES, _BAND = 3 * 2**16, 96  # Of q, in the second-level cache; and rows of p in a task.
+_PACKING, _ENTRY = 3, 2  # In effort: to pack a class of a row, and to write an entry.
+_DEPTH, _PIVOTS, _LEAST_CLUSTER = 3, 256, 4
+_CLUSTER, _PAIR = 3e5, 30  # In classes of the loss's own formula: what each costs before any.
+_GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples spread evenly, and follow no period of the rows.
+
+
+class _Panels(NamedTuple):
+    features: Array
+    sums: Array
+    marks: Array
+
+
+def _packed(shortcut: Shortcut, of_p: bool, rows: Array, picked: Array, centre: Array) -> _Panels:
+    (count, lanes), classes, size = shortcut.panel(of_p), len(centre), 4 if shortcut.single else 8
+    panels = -(-len(picked) // count)
+    found = _Panels(
+        jobs.aligned((panels, classes, shortcut.features, lanes), f"f{size}"),
+        np.empty((panels, 2, lanes), f"f{size}"),
+        np.empty((panels, -(-classes // (8 * size)), lanes), f"i{size}"),
+    )
+    effort = _PACKING * classes * lanes
+    marked = jobs.run(Pack(shortcut, of_p), panels, effort, rows, picked, centre, *found)
+    return found if marked or of_p else found._replace(marks=found.marks[:, :0])
+
+
+def _sure_share(single: bool, classes: int) -> float:
+    """Of the rows' sizes. The worst case of each rounding adds up to a little under the bound."""
+    runs = -(-classes // RUN)
+    roundings = min(classes, RUN) + 2 * min(runs, RUNS) + 8
+    return roundings / 160 if single else (roundings + runs / RUNS + 80) / 7000
+
+
+class _Cluster:
+    """Some rows of p, about their mean."""
+
+    def __init__(self, measure: Measure, rows: Array, picked: Array, depth: int = 0) -> None:
+        assert measure.shortcut
+        self._measure, self._shortcut, self._depth = measure, measure.shortcut, depth
+        self._rows, self._picked = rows, picked
+        own = rows[picked] if depth else rows
+        # The second step makes the centre of equal rows equal to them.
+        mean = own.mean(0) if not own.min() < 0 else (own := np.maximum(own, 0)).mean(0)
+        self._centre = np.maximum(mean + (own - mean).mean(0), 0) if depth else mean
+        self._panels = _packed(self._shortcut, True, rows, picked, self._centre)
+
+    def _tiles(self, rows: Array, picked: Array, out: Array, diagonal: float) -> Array:
+        shortcut, p, classes = self._shortcut, self._panels, len(self._centre)
+        q, doubts = _packed(shortcut, False, rows, picked, self._centre), bits.none(out.shape)
+        down, cached = _BAND // shortcut.height, max(1, _CACHED_BYTES // q.features[0].nbytes)
+        bands, panels = -(-len(p.features) // down), len(q.features)
+        # Long tasks write whole rows, but there must be enough of them, and none too long.
+        each = _BAND * q.features.shape[-1] * (classes * shortcut.effort + _ENTRY)
+        across = max(1, min(panels * bands // 64, panels, int(2**25 / each)))
+        numbers = self._measure.settings.parameters[FACTOR], _sure_share(shortcut.single, classes)
+        jobs.run(
+            Tiles(shortcut, classes > RUN * RUNS),
+            bands * -(-panels // across),
+            each * across,
+            out,
+            doubts,
+            *p,
+            *q,
+            parameters=[*numbers, down, across, cached, diagonal],
+        )
+        return doubts
+
+    @cached_property
+    def _clusters(self) -> list[tuple[Array, _Cluster]]:
+        """A row joins the first of some *pivots* that it is in doubt against."""
+        count, classes = len(self._picked), len(self._centre)
+        others = self._measure.shape[1] / len(self._rows)  # Rows of q, for each of p.
+        least = max(_LEAST_CLUSTER, math.sqrt(_CLUSTER / (others * (classes + _PAIR))))
+        if count < least or self._depth == _DEPTH or not self._shortcut.cancels:
+            return []
+        wanted = int(min(_PIVOTS, 2 * count / least + 8, count * others / 16 + 8))
+        pivots = self._picked[(np.arange(wanted) * _GOLDEN % 1 * count).astype(int)]
+        probe = np.empty((count, wanted), self._measure.dtype)
+        self._tiles(self._rows, pivots, probe, bits.NO_DIAGONAL)
+        near = np.isnan(probe)
+        labels = np.where(near.any(1), near.argmax(1), wanted)
+        sizes = np.bincount(labels, minlength=wanted)[:wanted]
+        members = (np.flatnonzero(labels == label) for label in np.flatnonzero(sizes >= least))
+        shared = self._measure, self._rows
+        return [(own, _Cluster(*shared, self._picked[own], self._depth + 1)) for own in members]
+
+    def fill(self, rows: Array, picked: Array, out: Array, diagonal: float) -> Array:
+        """Against the picked rows of q's table. It returns the doubts that are left."""
+        doubts = self._tiles(rows, picked, out, diagonal)
+        for members, cluster in self._clusters if doubts.any() else ():
+            if len(columns := bits.columns(doubts[members])):
+                part, places = (
+                    np.empty((len(members), len(columns)), out.dtype),
+                    np.empty_like(picked),
+                )
+                places[columns] = np.arange(len(columns))
+                cluster.fill(rows, picked[columns], part, bits.NO_DIAGONAL)
+                job = Merge(self._shortcut.single)
+                jobs.run(
+                    job, len(members), len(columns) * _ENTRY, out, doubts, part, members, places
+                )
+        return doubts
+
+
+class Tiled:
+    def __init__(self, measure: Measure, p: Any) -> None:
+        self._measure, self._p = measure, np.asarray(p)
+        rows, self._invalid = self._table(0, self._p, False)
+        self._whole = _Cluster(measure, rows, np.arange(len(rows)))
+
+    def _table(self, side: int, rows: Array, logarithms: bool) -> tuple[Array, Array]:
+        """With a stand-in for each invalid row, and their numbers."""
+        measure = self._measure
+        found = table(measure.given(side, rows), measure.options["normalize"], logarithms)
+        invalid = np.flatnonzero(np.isnan(found[:, 0]))
+        found[invalid] = -math.log(measure.classes) if logarithms else 1 / measure.classes
+        return found, invalid
+
+    def fill(self, q: Any, out: Array, diagonal: float) -> bool:
+        measure, q = self._measure, np.asarray(q)
+        assert measure.shortcut
+        rows, invalid = self._table(1, q, measure.shortcut.logarithms)
+        doubts = self._whole.fill(rows, np.arange(len(rows)), out, diagonal)
+        spoilt = doubts.any() and measure.fill(
+            measure.sides(self._p, q), measure.classes, out, doubts
+        )
+        out[self._invalid] = out[:, invalid] = np.nan
+        return bool(spoilt or len(invalid) or len(self._invalid))
