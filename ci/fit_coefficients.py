@@ -41,19 +41,22 @@ def fit_js(degree: int, bits: int) -> tuple:
     gaps = [(16 + 7 * bits // 8) * (mp.mpf(k + 0.5) / count) ** 1.6 for k in range(count)]
     values = np.array([js_over_squared_gap(gap) for gap in gaps])
     powers = np.array([[(2 * mp.cosh(g / 4)) ** n for n in range(degree, -1, -1)] for g in gaps])
-    system = np.hstack([powers[:, 1:], -powers[:, 1:] * values[:, None]])
+    # The quotient is (values - 1) / 2, which falls as 1 / z².
+    wanted, above = (values - 1) / 2, powers[:, 2:]
+    system = np.hstack([above[:, 1:], -powers[:, 1:] * wanted[:, None]])
     emphasis, below, found = np.array([mp.mpf(1)] * count), powers[:, 0], []
     for turn in range(16):
         weighted = system.T * (emphasis / (below * values) ** 2)
-        right = list(weighted @ ((values - 1) * powers[:, 0]))
+        right = list(weighted @ (wanted * powers[:, 0] - above[:, 0]))
         best = list(mp.lu_solve(mp.matrix((weighted @ system).tolist()), right))
-        below = powers @ [1, *best[degree:]]
+        below = powers @ [1, *best[degree - 2 :]]
         if turn > 2:
-            emphasis = emphasis * abs(powers @ [1, *best[:degree]] / below / values - 1)
+            emphasis = emphasis * abs(above @ [1, *best[: degree - 2]] / below - wanted) / values
             emphasis /= emphasis.sum()
         rounded = [float(np.dtype(f"float{bits}").type(float(c))) for c in best]
-        top, bottom = [1.0, *rounded[:degree]], [1.0, *rounded[degree:]]
-        found.append((float(max(abs(powers @ top / (powers @ bottom) / values - 1))), top, bottom))
+        top, bottom = [1.0, *rounded[: degree - 2]], [1.0, *rounded[degree - 2 :]]
+        errors = 2 * abs(above @ top / (powers @ bottom) - wanted) / values
+        found.append((float(max(errors)), top, bottom))
     return min(found)
 
 
@@ -105,8 +108,8 @@ FITS = {
 
 
 JS = (
-    "p·log₂(2p / (p + q)) + q·log₂(2q / (p + q)) = (√p - √q)²·JS_ABOVE(z) / JS_BELOW(z), with\n"
-    "# z = ⁴√(p / q) + ⁴√(q / p). The error is relative, and that of the quotient."
+    "p·log₂(2p / (p + q)) + q·log₂(2q / (p + q)) = (√p - √q)²·(1 + 2·JS_ABOVE(z) / JS_BELOW(z)),\n"
+    "# with z = ⁴√(p / q) + ⁴√(q / p). The error is relative, and that of the whole."
 )
 
 
@@ -126,7 +129,7 @@ def source() -> str:
             fits = {bits: fit(*problem, degree, bits) for bits, degree in degrees.items()}
             lines += ["", f"# {meaning}", *table(name, fits)]
     with mp.workdps(90):
-        fits = {bits: fit_js(degree, bits) for bits, degree in ((32, 4), (64, 10))}
+        fits = {bits: fit_js(degree, bits) for bits, degree in ((32, 4), (64, 11))}
     lines += ["", f"# {JS}"]
     for place, name in (1, "JS_ABOVE"), (2, "JS_BELOW"):
         lines += table(name, {bits: (found[0], found[place]) for bits, found in fits.items()})

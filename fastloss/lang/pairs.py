@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._codegen.jobs.pairs import Pairs, Side
-from .._inputs.arrays import Array, as_plain, storage_of
+from .._inputs.arrays import Array, as_plain, result_dtype, storage_of
 from .._inputs.logits import Logits
 from .._inputs.sparse import Sparse
 from .._interop.blocks import DECODED_VALUES
 from .._runtime import jobs
-from .._runtime.call import Input, Request, Settings
+from .._runtime.call import Call, Input, Request, Settings
 from .rows import Rowwise
 from .tables import table
 
@@ -25,6 +25,7 @@ class _Lookup(NamedTuple):
     """A `table` of dense rows, in which the classes of sparse ones are looked up."""
 
     table: Array
+    dtype: np.dtype[Any]  # That it counts as.
 
 
 class _Operand(NamedTuple):
@@ -40,8 +41,8 @@ def _operand(name: str, rows: Any) -> _Operand:
     layout: Any = "sparse" if isinstance(rows, Sparse) else "dense"
     if logits := isinstance(rows, Logits):
         rows = rows.values
-    if isinstance(rows, _Lookup):  # As counts, since their sum is no longer to be checked.
-        layout, data, dtype = "table", rows.table, np.dtype(int)
+    if isinstance(rows, _Lookup):
+        layout, (data, dtype) = "table", rows
     elif isinstance(rows, Sparse):
         data, dtype, others = rows.data, rows.dtype, (rows.indices, rows.starts)
         longest, length = int(rows.lengths.max(initial=0)), rows.mean_length
@@ -54,19 +55,9 @@ def _operand(name: str, rows: Any) -> _Operand:
 
 
 @lru_cache(256)
-def _bound(
-    loss: Rowwise,
-    sides: tuple[tuple[Side, Input], ...],
-    options: tuple[tuple[str, Any], ...],
-    facts: frozenset[str],
-    names: tuple[str, ...],
-    matrix: int,
-) -> tuple[Pairs, dict[str, float]]:
+def _bound(loss: Rowwise, inputs: Any, options: Any, facts: Any, names: Any, whole: bool) -> Call:
     settings = Settings(dict(options), dict.fromkeys(names, 0), facts, {})
-    inputs = {side.name: described for side, described in sides}
-    call = loss.bind(inputs, settings, _VALUE)
-    own = tuple(side for side, _ in sides)
-    return Pairs(call.formula, call.single, own, tuple(call.parameters), matrix), call.parameters
+    return loss.bind(dict(inputs), settings, Request("value", whole=whole))
 
 
 def can_lump(loss: Rowwise, normalize: Any) -> bool:
@@ -90,6 +81,11 @@ class Paired:
         temperatures = {name: x.temperature for name, x in sides.items() if isinstance(x, Logits)}
         self.settings = loss.settle(self._values, temperatures)
 
+    def bind(self, inputs: Mapping[str, Input], whole: bool = False) -> Call:
+        options, parameters, facts, _ = self.settings
+        described = tuple(inputs.items()), tuple(options.items()), facts, tuple(parameters)
+        return _bound(self.loss, *described, whole)
+
     def broadcast(
         self, sides: Mapping[str, Any], out: Array | None = None, raises: bool = False
     ) -> Any:
@@ -111,7 +107,8 @@ class Paired:
         dense = [name for name, rows in sides.items() if not isinstance(rows, Sparse)]
         if len(dense) in (0, len(sides)):
             return self._run(sides, classes, out, doubts)
-        lookup = _Lookup(table(sides[dense[0]], self.options["normalize"]))
+        own = getattr(rows := sides[dense[0]], "values", rows).dtype
+        lookup = _Lookup(table(rows, self.options["normalize"]), result_dtype(own, np.dtype("f4")))
         if not self._run({**sides, dense[0]: lookup}, classes, out, doubts):
             return False
         left, size = np.nonzero(np.isnan(out)), DECODED_VALUES // classes + 1
@@ -124,17 +121,18 @@ class Paired:
     def _run(
         self, sides: Mapping[str, Any], classes: int, out: Array, doubts: Array | None
     ) -> bool:
-        operands, settings = [_operand(name, rows) for name, rows in sides.items()], self.settings
-        job, defaults = _bound(
-            self.loss,
-            tuple(operand[:2] for operand in operands),
-            tuple(settings.options.items()),
-            settings.facts,
-            tuple(settings.parameters),
+        operands = {name: _operand(name, rows) for name, rows in sides.items()}
+        call, found = (
+            self.bind({name: x.described for name, x in operands.items()}),
+            [*operands.values()],
+        )
+        own, matrix = (
+            tuple(operand.side for operand in found),
             0 if doubts is None else out.itemsize,
         )
-        half = 8 * (sum(operand.longest for operand in operands) + 1) * (len(operands) - 1)
-        effort = _PAIR + sum(operand.length for operand in operands) * job.formula.effort
+        job = Pairs(call.formula, call.single, own, tuple(call.parameters), matrix)
+        half = 8 * (sum(operand.longest for operand in found) + 4) * (len(found) - 1)
+        effort = _PAIR + sum(operand.length for operand in found) * job.formula.effort
         if doubts is not None:
             effort = effort * int(np.bitwise_count(doubts).sum()) / len(out) + doubts.shape[1]
         return jobs.run(
@@ -143,8 +141,8 @@ class Paired:
             effort,
             out,
             jobs.UNUSED if doubts is None else doubts,
-            *operands[0].tables,
-            *operands[-1].tables,
-            parameters=[classes, half, *(defaults | settings.parameters).values()],
+            *found[0].tables,
+            *found[-1].tables,
+            parameters=[classes, half, *(call.parameters | self.settings.parameters).values()],
             scratch_bytes=2 * half,
         )

@@ -7,9 +7,9 @@ No D is negative, so no partial sum exceeds the pair's total plus the rows' D fr
 import math
 
 from .._codegen.jobs.shortcut import FAINT, Prepared, Shortcut
-from .._codegen.simd.coefficients import JS_ABOVE, JS_BELOW
-from .._codegen.simd.elementary import LN2, evaluate, log_ratio
-from .._codegen.simd.lanes import F32, F64, Lanes, fma, maximum, minimum, where
+from .._codegen.simd.coefficients import JS_ABOVE, JS_BELOW, Polynomial
+from .._codegen.simd.elementary import LN2, evaluate, horner, log_ratio
+from .._codegen.simd.lanes import F32, Lanes, fma, maximum, minimum, where
 
 # Times a logarithm above this, a feature that float32 has flushed is within every bound.
 _DEEPEST = -1e12
@@ -70,26 +70,34 @@ class HellingerShortcut(Shortcut):
 class JSShortcut(Shortcut):
     """For equal weights. A term is (√p - √q)² times a rational function of ⁴√(p / q).
 
-    That takes no logarithm, and nothing cancels. In float32 a root is held in two parts.
+    That takes no logarithm, and its terms have one sign. Only the roots cancel, which leaves a
+    total T with an error of 4.1·√(T·S) roundings, where S sums their squares about the centre.
     """
 
-    height, effort, apart = 2, 1, 2 * _LIFT
-
-    @property
-    def features(self) -> int:  # type: ignore[override]
-        return 4 if self.single else 3
+    features, height, together, effort = 3, 4, 1, 1
+    cancels, apart = True, _LIFT
 
     def prepare(self, of_p: bool, x: Lanes, centre: Lanes) -> Prepared:
         # So little mass changes no result, and keeps the polynomials from overflowing.
-        root = maximum(x, 1e-30 if self.single else 1e-60).intrinsic("sqrt")
-        fourth, root = root.intrinsic("sqrt"), root * math.sqrt(_LIFT)
-        parts = (high := root.to(F32).to(F64), root - high) if self.single else (root,)
-        return Prepared((fourth, 1 / fourth, *parts))
+        least = 1e-30 if self.single else 1e-60
+        root, middle = (maximum(own, least).intrinsic("sqrt") for own in (x, centre))
+        fourth, gap = root.intrinsic("sqrt"), (root - middle) * math.sqrt(_LIFT)
+        return Prepared(
+            (fourth, 1 / fourth, gap), size=gap * gap * (1 / 20) if self.single else None
+        )
 
     def add(self, total: Lanes, p: list[Lanes], q: list[Lanes]) -> Lanes:
-        z = p[0] * q[1] + p[1] * q[0]  # Not fused, so that p and q may swap and change no bit.
-        gap = (p[2] - q[2]) + (p[3] - q[3]) if self.single else p[2] - q[2]
-        return fma(gap * gap, evaluate(JS_ABOVE, z) / evaluate(JS_BELOW, z), total)
+        z, gap = p[0] * q[1] + p[1] * q[0], p[2] - q[2]  # Unfused, so p and q may change places.
+        return fma(gap * gap, _evaluate(JS_ABOVE, z) / _evaluate(JS_BELOW, z) + 0.5, total)
 
     def finish(self, total: Lanes) -> Lanes:
-        return minimum(total, self.apart) * (LN2 / self.apart)
+        return minimum(total, _LIFT) * (LN2 / _LIFT)
+
+
+def _evaluate(polynomial: Polynomial, z: Lanes) -> Lanes:
+    """A long one is taken as its even and its odd half, which do not wait for each other."""
+    if z.kind == F32:
+        return evaluate(polynomial, z)
+    rising = polynomial[64].coefficients[::-1]
+    even, odd = (horner(rising[first::2][::-1], z * z) for first in range(2))
+    return fma(odd, z, even)

@@ -22,3 +22,12 @@ def columns(doubts: Array) -> Array:
     """Those with a doubt in any row."""
     words = np.bitwise_or.reduce(doubts)
     return np.flatnonzero(np.unpackbits(words.view(np.uint8), bitorder="little"))
+
+
+def first(doubts: Array) -> Array:
+    """Each row's first column in doubt, or else one beyond all words."""
+    found = np.full(len(doubts), 64 * doubts.shape[1])
+    for number, words in reversed(list(enumerate(doubts.T))):
+        lowest = np.bitwise_count(~words & words - 1).astype(int)
+        found = np.where(words, 64 * number + lowest, found)
+    return found

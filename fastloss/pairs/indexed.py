@@ -88,7 +88,7 @@ class Indexed:
         # A sum's rounding, over what the bound leaves of the relative error.
         rounding = 2.0**-53 / (7e-6 if shortcut.single else 6e-13)
         least = shortcut.apart * (0.03 if shortcut.single and shortcut.cancels else 32 * rounding)
-        jobs.run(
+        unsure = jobs.run(
             Overlaps(shortcut),
             len(out),
             out.shape[1] + 2 * meetings / len(out),
@@ -103,4 +103,4 @@ class Indexed:
             parameters=[measure.settings.parameters[FACTOR], least or 0.5, rounding, diagonal],
             scratch_bytes=8 * (out.shape[1] + WIDTH),
         )
-        return bool(doubts.any()) and measure.fill(measure.sides(p, q), p.classes, out, doubts)
+        return unsure and measure.fill(measure.sides(p, q), p.classes, out, doubts)

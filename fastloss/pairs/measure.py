@@ -11,7 +11,7 @@ from .._inputs.sparse import Sparse
 from .._interop.argument import Placement
 from .._interop.sparse import without_dense_cures
 from .._runtime import dispatch
-from .._runtime.call import GROUPS, Input, Request
+from .._runtime.call import GROUPS, Input
 from ..lang.pairs import Paired
 from ..lang.rows import Rowwise
 from ..lang.sparse import reads_stored_entries
@@ -51,7 +51,7 @@ class Measure(Paired):
         for name in loss.keyword_arrays:
             if options.get(name) is not None:
                 inputs[name] = dispatch.read(name, options[name])[1]
-        call = loss.bind(inputs, self.settings, Request("value"))
+        call = self.bind(inputs, whole=True)
         self.dtype, self.is_plain = call.dtype, reads_stored_entries(loss, call)
         self.is_symmetric = origins[0] is origins[1] and loss.is_symmetric(self.settings.parameters)
         usual = self.is_plain and options["normalize"] in (None, True)

@@ -30,7 +30,10 @@ def _checked(caller: str, measure: Callable[..., Any], options: Any) -> tuple[Ro
         )
     for name in options.keys() & UNOFFERED:
         raise ValueError(f"{caller} takes no {name}: it has a value for each pair of distributions")
-    return loss, with_defaults(loss, options)
+    options = with_defaults(loss, options)
+    return loss, options | {
+        "normalize": choice("normalize", options["normalize"], None, True, False)
+    }
 
 
 def _argument(caller: str, name: str, value: Any, axis: Any) -> Argument:

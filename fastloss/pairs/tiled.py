@@ -64,12 +64,13 @@ class _Cluster:
         self._measure, self._shortcut, self._depth = measure, measure.shortcut, depth
         self._rows, self._picked = rows, picked
         own = rows[picked] if depth else rows
+        own = np.maximum(own, 0) if own.min() < 0 else own
+        mean = own.mean(0)
         # The second step makes the centre of equal rows equal to them.
-        mean = own.mean(0) if not own.min() < 0 else (own := np.maximum(own, 0)).mean(0)
         self._centre = np.maximum(mean + (own - mean).mean(0), 0) if depth else mean
         self._panels = _packed(self._shortcut, True, rows, picked, self._centre)
 
-    def _tiles(self, rows: Array, picked: Array, out: Array, diagonal: float) -> Array:
+    def _tiles(self, rows: Array, picked: Array, out: Array, diagonal: float) -> Array | None:
         shortcut, p, classes = self._shortcut, self._panels, len(self._centre)
         q, doubts = _packed(shortcut, False, rows, picked, self._centre), bits.none(out.shape)
         down, cached = _BAND // shortcut.height, max(1, _CACHED_BYTES // q.features[0].nbytes)
@@ -78,7 +79,7 @@ class _Cluster:
         each = _BAND * q.features.shape[-1] * (classes * shortcut.effort + _ENTRY)
         across = max(1, min(panels * bands // 64, panels, int(2**25 / each)))
         numbers = self._measure.settings.parameters[FACTOR], _sure_share(shortcut.single, classes)
-        jobs.run(
+        unsure = jobs.run(
             Tiles(shortcut, classes > RUN * RUNS),
             bands * -(-panels // across),
             each * across,
@@ -88,7 +89,7 @@ class _Cluster:
             *q,
             parameters=[*numbers, down, across, cached, diagonal],
         )
-        return doubts
+        return doubts if unsure else None
 
     @cached_property
     def _clusters(self) -> list[tuple[Array, _Cluster]]:
@@ -96,23 +97,24 @@ class _Cluster:
         count, classes = len(self._picked), len(self._centre)
         others = self._measure.shape[1] / len(self._rows)  # Rows of q, for each of p.
         least = max(_LEAST_CLUSTER, math.sqrt(_CLUSTER / (others * (classes + _PAIR))))
-        if count < least or self._depth == _DEPTH or not self._shortcut.cancels:
+        if count < least * 2**self._depth or self._depth == _DEPTH or not self._shortcut.cancels:
             return []
         wanted = int(min(_PIVOTS, 2 * count / least + 8, count * others / 16 + 8))
         pivots = self._picked[(np.arange(wanted) * _GOLDEN % 1 * count).astype(int)]
         probe = np.empty((count, wanted), self._measure.dtype)
-        self._tiles(self._rows, pivots, probe, bits.NO_DIAGONAL)
-        near = np.isnan(probe)
-        labels = np.where(near.any(1), near.argmax(1), wanted)
-        sizes = np.bincount(labels, minlength=wanted)[:wanted]
+        if (near := self._tiles(self._rows, pivots, probe, bits.NO_DIAGONAL)) is None:
+            return []
+        labels = bits.first(near)
+        sizes = np.bincount(labels)[:wanted]
         members = (np.flatnonzero(labels == label) for label in np.flatnonzero(sizes >= least))
         shared = self._measure, self._rows
         return [(own, _Cluster(*shared, self._picked[own], self._depth + 1)) for own in members]
 
-    def fill(self, rows: Array, picked: Array, out: Array, diagonal: float) -> Array:
-        """Against the picked rows of q's table. It returns the doubts that are left."""
-        doubts = self._tiles(rows, picked, out, diagonal)
-        for members, cluster in self._clusters if doubts.any() else ():
+    def fill(self, rows: Array, picked: Array, out: Array, diagonal: float) -> Array | None:
+        """Against the picked rows of q's table. It returns any doubts that are left."""
+        if (doubts := self._tiles(rows, picked, out, diagonal)) is None:
+            return None
+        for members, cluster in self._clusters:
             if len(columns := bits.columns(doubts[members])):
                 part, places = (
                     np.empty((len(members), len(columns)), out.dtype),
@@ -146,8 +148,10 @@ class Tiled:
         assert measure.shortcut
         rows, invalid = self._table(1, q, measure.shortcut.logarithms)
         doubts = self._whole.fill(rows, np.arange(len(rows)), out, diagonal)
-        spoilt = doubts.any() and measure.fill(
-            measure.sides(self._p, q), measure.classes, out, doubts
+        spoilt = (
+            doubts is not None
+            and doubts.any()
+            and measure.fill(measure.sides(self._p, q), measure.classes, out, doubts)
         )
         out[self._invalid] = out[:, invalid] = np.nan
         return bool(spoilt or len(invalid) or len(self._invalid))

@@ -17,7 +17,7 @@ WIDTH = 8
 
 @dataclass(frozen=True)
 class Overlaps(Job):
-    """A task is a row of p. Its scratch has a float64 for each row of q, and a vector more.
+    """A task is a row of p, and flags a doubt. Its scratch has a float64 for each column.
 
     Each side has the two results of `PackStored`, and what each row adds if it shares no class.
     Those of q are *postings*: its entries, in the order of their classes, with their rows.
@@ -63,7 +63,7 @@ class Overlaps(Job):
             total = (q_alone[column].load(F64, WIDTH) + p_alone[row].load(F64)) + shared
             sure = total >= fma(shared, -share, task.parameter(LEAST))
             value = shortcut.finish(total) * task.parameter(FACTOR)
-            write(value.to(real), ~sure, out, doubts, row, column)
+            task.flag(write(value.to(real), ~sure, out, doubts, row, column))
 
 
 def _first_from(rows: Table, start: Lanes, end: Lanes, least: Lanes) -> Lanes:

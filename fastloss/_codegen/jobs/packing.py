@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ..simd import target
 from ..simd.control import Variable, loop
 from ..simd.lanes import F64, I32, I64, Lanes, constant, iota, minimum, size_of, where
 from ..simd.memory import Address
@@ -52,12 +53,16 @@ class Pack(Job):
     ) -> None:
         shortcut, panel, classes = self.shortcut, task.number, table.length(1)
         (count, pitch), size = shortcut.panel(self.of_p), size_of(shortcut.real)
-        width, word, bits = min(8, pitch), I32 if shortcut.single else I64, 8 * size
+        width, word, bits = (
+            min(target.register_bytes() // 8, pitch),
+            I32 if shortcut.single else I64,
+            8 * size,
+        )
         with loop(0, pitch, width) as lane:
             numbers = (panel * count + lane + min(n, count - 1) for n in range(width))
             rows = [table[picked[minimum(n, picked.length() - 1)].load(I64)] for n in numbers]
             offset, extent = _Sum(width, not shortcut.single), _Sum(width, False)
-            target, middle = features[panel] + lane * size, centre[0]
+            start, middle = features[panel] + lane * size, centre[0]
             with loop(0, classes, bits) as first:
                 marked = Variable.of(constant(0, I64, width))
                 with loop(first, minimum(first + bits, classes)) as index:
@@ -65,7 +70,7 @@ class Pack(Job):
                     found = shortcut.prepare(self.of_p, x, x.like((middle + index * 8).load(F64)))
                     for number, feature in enumerate(found.features):
                         place = (index * shortcut.features + number) * (pitch * size)
-                        (target + place).store(_narrowed(shortcut, feature))
+                        (start + place).store(_narrowed(shortcut, feature))
                     offset.add(found.offset)
                     extent.add(found.size)
                     if found.marked is not None:

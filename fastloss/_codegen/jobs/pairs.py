@@ -3,13 +3,27 @@
 import math
 from contextlib import nullcontext
 from dataclasses import dataclass
+from operator import add
 from typing import Literal, NamedTuple
 
 from ..abi import FACTOR
 from ..formula import Formula
 from ..inline.row import OneRow, Vector, evaluate
 from ..simd.control import Variable, loop, repeat, when
-from ..simd.lanes import BOOL, F32, F64, I64, Kind, Lanes, constant, integer, is_nan, minimum
+from ..simd.lanes import (
+    BOOL,
+    F32,
+    F64,
+    I64,
+    Kind,
+    Lanes,
+    constant,
+    integer,
+    iota,
+    is_nan,
+    minimum,
+    where,
+)
 from ..simd.memory import Address
 from ..simd.storage import Storage
 from .entries import each_doubt
@@ -18,6 +32,8 @@ from .job import Job, Table, Task
 # The lumped class is 1 minus a sum, with an error of some 1e-16. Every value is of its order or
 # above, so from this size on that stays within the bound.
 _LEAST_LUMP = 1 / 32
+_FAINTEST = 1e-30  # Of the probabilities that are left to float32.
+_WIDTH = 4  # Of the lookups. The scratch has room for as many more numbers than both rows.
 
 
 class Side(NamedTuple):
@@ -52,10 +68,10 @@ def _merged(p: _Row, q: _Row, a: Vector, b: Vector) -> Lanes:
     i, j, count = (Variable.of(constant(0, I64)) for _ in range(3))
     with repeat(lambda: (i.get() < p.vector.length) & (j.get() < q.vector.length)):
         ours, theirs = p.index(i.get()), q.index(j.get())
-        # Logic, since LLVM would turn a choice into a branch that cannot be predicted.
+        # The 0 lands on the value, or else just after it. LLVM would make a branch of a choice.
         for row, place, into, has in (p, i, a, ours <= theirs), (q, j, b, theirs <= ours):
-            bits = row.value(place.get(), into.kind).bits()
-            into.at(count.get()).store(bits & -has.to(bits.kind))
+            into.at(count.get()).store(row.value(place.get(), into.kind))
+            into.at(count.get() + has.to(I64)).store(constant(0, into.kind))
             place.set(place.get() + has.to(I64))
         count.set(count.get() + 1)
     for row, place, into, other in (p, i, a, b), (q, j, b, a):
@@ -68,18 +84,24 @@ def _merged(p: _Row, q: _Row, a: Vector, b: Vector) -> Lanes:
 
 def _lumped(sparse: _Row, table: _Row, a: Vector, b: Vector) -> tuple[Lanes, Lanes]:
     """Write both over the sparse row's classes and one for the rest. Is that accurate?"""
-    count, usual = sparse.vector.length, Variable.of(constant(1, BOOL))
-    rest, lost = Variable.of(constant(1, F64)), Variable.of(constant(0, F64))
-    with loop(0, count) as place:
-        x, old = table.value(sparse.index(place), F64), rest.get()
-        a.at(place).store(sparse.value(place, F64))
-        b.at(place).store(x)
-        rest.set(old - x)
-        lost.set(lost.get() + ((old - rest.get()) - x))
-        usual.set(usual.get() & (x >= 0))
-    a.at(count).store(constant(0, F64))
-    b.at(count).store(rest.get() + lost.get())
-    return count + 1, usual.get() & (rest.get() >= _LEAST_LUMP)
+    count, real = sparse.vector.length, a.kind
+    rest, lost = (Variable.of(constant(0, F64, _WIDTH)) for _ in range(2))
+    least = Variable.of(constant(1, F64, _WIDTH))
+    with loop(0, count, _WIDTH) as first:
+        places = (minimum(first + lane, count - 1) for lane in range(_WIDTH))
+        x = Address.collect([table.vector.at(sparse.index(place)) for place in places], F64)
+        b.at(first).store(x.to(real))
+        least.set(minimum(where(x.equals(0), 1, x), least.get()))
+        term = where(iota(I64, _WIDTH) < count - first, x, 0) + lost.get()
+        old = rest.get()
+        rest.set(old + term)
+        lost.set(term - (rest.get() - old))
+    with loop(0, count, optimise=True) as place:
+        a.at(place).store(sparse.value(place, real))
+    lump = 1 - rest.get().fold(add)
+    a.at(count).store(constant(0, real))
+    b.at(count).store(lump.to(real))
+    return count + 1, (lump >= _LEAST_LUMP) & (least.get() > _FAINTEST * (real == F32)).all()
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,8 @@ class Shortcut:
 
     single: bool  # Whether features and totals are float32.
     features: ClassVar[int] = 1
-    height: ClassVar[int] = 6  # Rows of p in a tile. With q's two registers, 12 hold the totals.
+    height: ClassVar[int] = 6  # Rows of p in a tile.
+    together: ClassVar[int] = 6  # Those whose sums are in registers at once, two for each.
     effort: ClassVar[float] = 1 / 8  # For one class of one pair, next to an element of entropy.
     logarithms: ClassVar[bool] = False  # Whether the table of q holds log-probabilities.
     cancels: ClassVar[bool] = False  # Whether a centre near both rows makes their sizes small.

@@ -1,10 +1,26 @@
 """The hot loop of all pairs: a *tile* is a panel of p against a panel of q, held in registers."""
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 
 from ..simd.control import Variable, block, loop, retrying, when
-from ..simd.lanes import F64, I32, I64, Lanes, constant, integer, iota, minimum, size_of, where
+from ..simd.lanes import (
+    F64,
+    I32,
+    I64,
+    Kind,
+    Lanes,
+    constant,
+    integer,
+    iota,
+    minimum,
+    size_of,
+    where,
+)
+from ..simd.memory import Address
 from .job import Job, Table, Task
 from .shortcut import RUN, RUNS, Shortcut
 
@@ -13,22 +29,42 @@ from .shortcut import RUN, RUNS, Shortcut
 FACTOR, SHARE, P_PANELS, Q_PANELS, CACHED, DIAGONAL = range(6)
 
 
-def write(value: Lanes, doubt: Lanes, out: Table, doubts: Table, row: Lanes, first: Lanes) -> None:
-    """A vector of entries, from column `first`. One in doubt is NaN, and has its bit set."""
-    value, left = where(doubt, math.nan, value), out.length(1) - first
-    bits, place = doubt.packed(), out[row] + first * size_of(value.kind)
+def write(value: Lanes, doubt: Lanes, out: Table, doubts: Table, row: Lanes, first: Lanes) -> Lanes:
+    """A vector of entries, from column `first`. Is any in doubt? That is NaN, with its bit set."""
+    value, left = where(doubt, math.nan, value), minimum(out.length(1) - first, value.width)
+    bits, place = doubt.packed() & (1 << left) - 1, out[row] + first * size_of(value.kind)
+    (doubts[row] + (first >> 3)).store(bits.to(integer(value.width)))
     with block() as end:
-        with when(left >= value.width, likely=True):
+        with when(left.equals(value.width), likely=True):
             place.store(value)
-            (doubts[row] + (first >> 3)).store(bits.to(integer(value.width)))
             end.leave()
         place.store_masked(value, iota(I32, value.width) < left)
-        (doubts[row] + (first >> 3)).store((bits & (1 << left) - 1).to(integer(value.width)))
+    return ~bits.equals(0)
+
+
+class _Totals:
+    """A vector for each row of a tile. They stay in memory, and leave the registers to a run."""
+
+    def __init__(self, real: Kind, width: int, height: int) -> None:
+        self.real, self.width, self._bytes = real, width, width * size_of(real)
+        self.start = Address.on_stack(height * self._bytes)
+
+    def __getitem__(self, row: Lanes | int) -> Lanes:
+        return (self.start + row * self._bytes).load(self.real, self.width)
+
+    def __setitem__(self, row: Lanes | int, value: Lanes) -> None:
+        (self.start + row * self._bytes).store(value)
+
+
+def _rows(shortcut: Shortcut) -> AbstractContextManager[Lanes | int]:
+    """The first of those that are taken together."""
+    once = shortcut.together == shortcut.height
+    return nullcontext(0) if once else loop(0, shortcut.height, shortcut.together)
 
 
 @dataclass(frozen=True)
 class Tiles(Job):
-    """Each side has the three results of `Pack`. Tiles left of the diagonal are skipped."""
+    """It flags a doubt, and skips tiles left of the diagonal. Each side has `Pack`'s results."""
 
     shortcut: Shortcut
     long: bool  # Whether there are more than RUN·RUNS classes.
@@ -57,69 +93,79 @@ class Tiles(Job):
             loop(start, minimum(start + cached, right)) as j,
             when((j + 1) * width > i * height + task.count(DIAGONAL)),
         ):
-            offsets, sizes = (q_sums[j, number].load(real, width) for number in range(2))
-            totals = [
-                Variable.of(offsets + (p_sums[i, 0] + n * size).load(real)) for n in range(height)
-            ]
+            offsets, starts = q_sums[j].load(real, width), p_sums[i]
+            totals = _Totals(real, width, height)
+            for n in range(height):
+                totals[n] = offsets + (starts + n * size).load(real)
             self._add_up(totals, p, i, q, j)
             with when(q_marks.length(1) > 0):
                 self._mark(totals, p_marks, i, q_marks, j)
-            for n, total in enumerate(totals):
-                with when((row := i * height + n) < out.length()):
-                    least = (sizes + (p_sums[i, 1] + n * size).load(real)) * task.parameter(SHARE)
-                    value = shortcut.finish(total.get()) * task.parameter(FACTOR)
-                    write(value, ~(total.get() >= least), out, doubts, row, j * width)
+            sizes, own, first = q_sums[j, 1].load(real, width), p_sums[i, 1], i * height
 
-    def _add_up(self, totals: list[Variable], p: Table, i: Lanes, q: Table, j: Lanes) -> None:
-        classes = p.length(1)
-        for total in totals:
-            total.evict()
+            def margin(n: Lanes | int) -> tuple[Lanes, Lanes]:
+                return totals[n], (sizes + (own + n * size).load(real)) * task.parameter(SHARE)
+
+            def value(n: Lanes | int) -> Lanes:
+                return shortcut.finish(totals[n]) * task.parameter(FACTOR)
+
+            # A mask of several comparisons is slow, so their signs are gathered by a minimum.
+            gaps = [total - least for total, least in map(margin, range(height))]
+            sure = (reduce(minimum, gaps) + reduce(add, gaps) * 0 >= 0).all()
+            whole = (first + height <= out.length()) & ((j + 1) * width <= out.length(1))
+            with block() as end:
+                with when(sure & whole, likely=True):
+                    for n in range(height):
+                        (out[first + n] + j * (width * size)).store(value(n))
+                    end.leave()
+                with loop(0, minimum(out.length() - first, height)) as row:
+                    total, least = margin(row)
+                    task.flag(
+                        write(value(row), ~(total >= least), out, doubts, first + row, j * width)
+                    )
+
+    def _add_up(self, totals: _Totals, p: Table, i: Lanes, q: Table, j: Lanes) -> None:
+        classes, height = p.length(1), self.shortcut.height
         if not self.long:
-            self._add_runs(totals, p, i, q, j, constant(0, I64), classes)
+            self._add_runs(totals, p[i], q[j], constant(0, I64), classes)
             return
-        wide = [Variable.of(total.get().to(F64)).evict() for total in totals]
+        wide = _Totals(F64, totals.width, height)
+        for n in range(height):
+            wide[n] = totals[n].to(F64)
         with loop(0, classes, RUN * RUNS) as first:
-            for total in totals:
-                total.set(0)
-            self._add_runs(totals, p, i, q, j, first, minimum(first + RUN * RUNS, classes))
-            for total, kept in zip(totals, wide, strict=True):
-                kept.set(kept.get() + total.get().to(F64))
-        for total, kept in zip(totals, wide, strict=True):
-            total.set(kept.get().to(self.shortcut.real))
+            for n in range(height):
+                totals[n] = constant(0, totals.real, totals.width)
+            self._add_runs(totals, p[i], q[j], first, minimum(first + RUN * RUNS, classes))
+            for n in range(height):
+                wide[n] += totals[n].to(F64)
+        for n in range(height):
+            totals[n] = wide[n].to(totals.real)
 
-    def _add_runs(
-        self, totals: list[Variable], p: Table, i: Lanes, q: Table, j: Lanes, a: Lanes, b: Lanes
-    ) -> None:
-        shortcut, real, size = self.shortcut, self.shortcut.real, size_of(self.shortcut.real)
-        (_, pitch), (width, _), count = (
-            shortcut.panel(True),
-            shortcut.panel(False),
-            shortcut.features,
-        )
-        rows, columns = p[i], q[j]
-        with loop(a, b, RUN) as first:
-            sums = [Variable.of(constant(0, real, width)) for _ in totals]
-            position, stop = Variable.of(first * count), minimum(first + RUN, b) * count
+    def _add_runs(self, totals: _Totals, p: Address, q: Address, start: Lanes, end: Lanes) -> None:
+        shortcut, real, width, size = self.shortcut, totals.real, totals.width, size_of(totals.real)
+        pitch, count = shortcut.panel(True)[1], shortcut.features
+        zero = constant(0, real, width)
+        with loop(start, end, RUN) as first, _rows(shortcut) as top:
+            sums = [Variable.of(zero) for _ in range(shortcut.together)]
+            position, stop = Variable.of(first), minimum(first + RUN, end)
             with retrying() as again:
-                index = position.get()
-                theirs = [
-                    (columns + (index + f) * (width * size)).load(real, width) for f in range(count)
-                ]
+                at = position.get() * count
+                theirs = [(q + (at + f) * (width * size)).load(real, width) for f in range(count)]
                 for n, kept in enumerate(sums):
-                    places = (rows + ((index + f) * pitch + n) * size for f in range(count))
+                    places = (p + ((at + f) * pitch + top + n) * size for f in range(count))
                     ours = [place.load(real).spread(width) for place in places]
                     kept.set(shortcut.add(kept.get(), ours, theirs))
-                position.set(index + count)
+                position.set(position.get() + 1)
                 again(position.get() < stop)
-            for total, kept in zip(totals, sums, strict=True):
-                total.set(total.get() + kept.get())
+            totals.start.expose()
+            for n, kept in enumerate(sums):
+                totals[top + n] += kept.get()
 
-    def _mark(self, totals: list[Variable], p: Table, i: Lanes, q: Table, j: Lanes) -> None:
-        word, width = I32 if self.shortcut.single else I64, self.shortcut.panel(False)[0]
-        shared = [Variable.of(constant(0, word, width)) for _ in totals]
+    def _mark(self, totals: _Totals, p: Table, i: Lanes, q: Table, j: Lanes) -> None:
+        word, width = I32 if self.shortcut.single else I64, totals.width
+        shared = [Variable.of(constant(0, word, width)) for _ in range(self.shortcut.height)]
         with loop(0, q.length(1)) as index:
             theirs = q[j, index].load(word, width)
             for n, bits in enumerate(shared):
                 bits.set(bits.get() | theirs & (p[i, index] + n * size_of(word)).load(word))
-        for total, bits in zip(totals, shared, strict=True):
-            total.set(where(bits.get().equals(0), total.get(), math.inf))
+        for n, bits in enumerate(shared):
+            totals[n] = where(bits.get().equals(0), totals[n], math.inf)

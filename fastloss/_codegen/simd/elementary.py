@@ -17,11 +17,12 @@ Plain exp is at its worst near the bottom of its range, and a remainder just out
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from . import target
 from .coefficients import ATANH_TAIL, EXP_REMAINDER, EXP_TAIL, LOG2_SERIES, Polynomial
-from .lanes import F32, F64, Kind, Lanes, Number, fma, limits, maximum, size_of, where
+from .lanes import F32, F64, I32, Kind, Lanes, Number, fma, limits, maximum, size_of, where
 
 LN2 = 0.6931471805599453
 # A short head, whose product with any exponent is exact, and the rest of ln 2.
@@ -32,7 +33,11 @@ LN2_SPLIT = {
 
 
 def evaluate(polynomial: Polynomial, x: Lanes) -> Lanes:
-    highest, *rest = polynomial[8 * size_of(x.kind)].coefficients
+    return horner(polynomial[8 * size_of(x.kind)].coefficients, x)
+
+
+def horner(coefficients: Sequence[float], x: Lanes) -> Lanes:
+    highest, *rest = coefficients
     total = x + rest.pop(0) if highest == 1 else x.like(highest)
     for coefficient in rest:
         total = fma(total, x, coefficient)
@@ -115,7 +120,7 @@ def _log_from(difference: Lanes, total: Lanes, exponent: Lanes) -> Lanes:
     s = difference / total
     square = s * s
     series = fma(evaluate(ATANH_TAIL, square), square, 2)
-    return fma(s, series, exponent.to(s.kind) * LN2)
+    return fma(s, series, exponent.to(I32).to(s.kind) * LN2)
 
 
 def log2_of_product(x: Lanes, factor: Lanes, boost: int) -> Lanes:
@@ -178,5 +183,7 @@ def log_ratio(p: Lanes, q: Lanes, difference: Number | None = None) -> Ratio:
     s = gap / (q + near_p)
     square = s * s
     tail = evaluate(ATANH_TAIL, square) * square
-    logarithm = fma(s, tail + 2, steps.to(p.kind) * (LN2 / 2 ** limits(p.kind).nmant))
+    low = 8 * size_of(p.kind) - 32  # AVX2 converts integers of 64 bits one by one.
+    octaves = (steps >> low).to(I32).to(p.kind)
+    logarithm = fma(s, tail + 2, octaves * (LN2 / 2 ** (limits(p.kind).nmant - low)))
     return Ratio(logarithm, where(close, s * fma(-p, tail, gap), fma(-p, logarithm, q - p)))

@@ -15,7 +15,7 @@ def identity() -> tuple[str, str, str]:
 
 
 def _has(feature: str) -> bool:
-    return f"+{feature}" in identity()[2].split(",")
+    return f"+{feature}," in f"{identity()[2]},"
 
 
 def is_x86() -> bool:
