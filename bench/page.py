@@ -23,6 +23,7 @@ _TITLES = {
     "torch.compile": "torch.compile",
     "jax": "JAX",
 }
+_UNITS = {"ms": 1e3, "µs": 1e6}
 _SHORT = {"probabilities": "p", "logits": "z", "labels": "y"}
 _INTRODUCTION = """# Performance
 
@@ -38,6 +39,18 @@ ours, and a gain in bold misses its target. † marks a peer whose result was vi
 
 ![Time of each contender on language-model logits](performance.png)
 """
+DOORS = (
+    "In other libraries' loops",
+    "A time within 1.25 of the limit meets the target too. The plain loops are compiled by\n"
+    "Numba, and check nothing.",
+    "µs",
+)
+PAIRS = (
+    "Many against many",
+    "A bare product is NumPy's, of p and the logarithms or roots. It checks nothing, and gets\n"
+    "near pairs wrong. In a cluster, probabilities are 1% apart. fastjsd needs dense rows.",
+    "ms",
+)
 
 
 @dataclass
@@ -47,6 +60,7 @@ class Figures:
     cliffs: dict[Case, list[Cliff]]
     judging: list[tuple[str, float, float]]
     integrations: list[Result]
+    pairs: list[Result]
     changing: dict[str, float]
     avx2: dict[Case, dict[str, float]]
     memory: dict[Case, dict[str, int]]
@@ -85,7 +99,7 @@ def _speed(title: str, text: str, races: list[Race], unit: str, met: Callable[[R
         if name not in race.seconds:
             return ""
         mark = "†" * (name in race.wrong)
-        return _number(race.seconds[name] * {"ms": 1e3, "µs": 1e6}[unit]) + mark
+        return _number(race.seconds[name] * _UNITS[unit]) + mark
 
     rows = [
         [
@@ -214,25 +228,28 @@ def _ratios(figures: Figures) -> str:
     return f"## Other ratios\n\n{_table(['Ratio', 'Measured', 'Target'], rows)}"
 
 
-def _integrations(results: list[Result]) -> str:
+def contests(title: str, text: str, unit: str, results: list[Result]) -> str:
     def time(found: Result, name: str) -> str:
-        return _number(found.seconds[name] * 1e6) if name in found.seconds else ""
+        return _number(found.seconds[name] * _UNITS[unit]) if name in found.seconds else ""
 
+    names = [OURS, *[LIMIT] * any(LIMIT in found.seconds for found in results)]
     rows = [
         [
             found.text,
-            *(time(found, name) for name in (OURS, LIMIT, found.peer)),
+            *(time(found, name) for name in (*names, found.peer)),
             found.peer,
-            _bold(f"{found.gain:.2f} ({found.target:g})", not found.on_target),
+            _bold(f"{found.gain:.2f} ({found.target:.3g})", not found.on_target),
         ]
         for found in results
     ]
-    text = (
-        "A time within 1.25 of the limit meets the target too. The plain loops are compiled by\n"
-        "Numba, and check nothing."
-    )
-    header = ["Time in µs", "fastloss", "limit", "Peer", "Which", "Gain (at least)"]
-    return f"## In other libraries' loops\n\n{text}\n\n{_table(header, rows)}"
+    header = [
+        f"Time in {unit}",
+        *map(_TITLES.__getitem__, names),
+        "Peer",
+        "Which",
+        "Gain (at least)",
+    ]
+    return f"## {title}\n\n{text}\n\n{_table(header, rows)}"
 
 
 def _by_contender(
@@ -285,7 +302,8 @@ def write(figures: Figures) -> None:
         _by_contender("Memory", memory, figures.memory, lambda size: f"{size / 2**20:.0f}"),
         _ratios(figures),
         *_speeds(figures),
-        _integrations(figures.integrations),
+        contests(*DOORS, figures.integrations),
+        contests(*PAIRS, figures.pairs),
     ]
     (_DOCS / "performance.md").write_text("\n\n".join(sections) + "\n", encoding="utf-8")
     _chart(

@@ -1,8 +1,9 @@
 """What ci/regression compares: each public function's overhead, speed and peak memory."""
 
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
+import numpy as np
 import pytest
 
 import fastloss as fl
@@ -20,15 +21,31 @@ CASES = [
 SUMMARY = Case(
     "compare", ("logits", "logits", "labels"), rows=20_000, classes=2, options=("summary",)
 )
-
-
+MANY = {
+    "pairwise": partial(fl.pairwise, fl.js_divergence),
+    "nearest": partial(fl.nearest, fl.kl_divergence),
+    "drift": lambda p: fl.drift(p[:150].ravel(), p[150:].ravel()),
+}
 inputs_of = lru_cache(8)(make_inputs)
 
 
 @pytest.mark.parametrize("case", dict.fromkeys([*CASES, SUMMARY]), ids=str)
-def test_call(case, benchmark, take_turn, request):
+def test_call(case, timed):
     call = ours(case, inputs_of(replace(case, function="", options=())))
-    repeats = 20 if case.size < 1000 else 2 if case.size < 10**6 else 1
+    timed(call, 20 if case.size < 1000 else 2 if case.size < 10**6 else 1)
+
+
+@pytest.mark.parametrize("name", MANY)
+def test_many_against_many(name, timed):
+    timed(partial(MANY[name], np.random.default_rng(0).dirichlet(np.ones(100), 300)), 1)
+
+
+@pytest.fixture
+def timed(benchmark, take_turn, request):
+    return partial(_time, benchmark, take_turn, request)
+
+
+def _time(benchmark, take_turn, request, call, repeats):
     benchmark.extra_info.update(bytes=traced_memory(call), repeats=repeats)
 
     def batch():
@@ -47,10 +64,13 @@ def test_every_public_function_is_covered():
         "value_and_grad",
         "Accumulator",
         "Logits",
+        "Drift",
         "Report",
         "TopK",
         "grad_and_hessian",
         "lang",
     }
     untimed = {"get_num_threads", "set_num_threads", "load", "scorer", "boosting_objective"}
-    assert {case.function for case in CASES} == set(fl.__all__) - through_options - untimed
+    assert {case.function for case in CASES} | MANY.keys() == set(
+        fl.__all__
+    ) - through_options - untimed

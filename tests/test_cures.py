@@ -382,7 +382,11 @@ CASES = [
     # Containers.
     case(fl.entropy, {"p": pl.LazyFrame(Q)}, {"convert: to run it": H(Q)}),
     case(fl.entropy, {"p": xr.Dataset({"z": ("k", Q[0])})}, {"convert: for one variable": H(Q[0])}),
-    case(fl.entropy, {"p": scipy.sparse.csr_array(Q)}, {"convert: for a dense array": H(Q)}),
+    case(
+        fl.self_information,
+        {"p": scipy.sparse.csr_array(Q)},
+        {"convert: for a dense array": -log(Q)},
+    ),
     case(fl.entropy, {"p": ["0.5", "0.5"]}, {AS_FLOATS: log(2)}),
     case(
         fl.l1_loss, {"target": [1, None], "prediction": 0, "errors": "nan"}, {AS_FLOATS: [1, nan]}

@@ -123,7 +123,7 @@ class OnGpu:
         (None, "must hold real numbers"),
         (np.arange(2).astype("m8[s]"), "must hold real numbers"),
         (np.ma.array(HALVES, mask=np.eye(3, 2)), r"p\.filled"),
-        (scipy.sparse.csr_array(HALVES), r"p\.toarray"),
+        (scipy.sparse.coo_array(HALVES[None]), r"p\.toarray"),
         ([np.ma.array([1, 1], mask=[0, 1])], "masked entries"),
         (OnGpu(), "on a GPU"),
     ],

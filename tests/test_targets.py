@@ -107,8 +107,12 @@ def test_a_loop_around_the_scalar_log_fails_that_check():
         "test_elementary.py test_known_values.py test_pointwise.py test_ufuncs.py",
         "test_inputs.py test_memory.py::test_nothing_is_touched_beyond_an_array",
         "test_top_k.py::test_top_k_in_any_dtype_order_and_layout test_top_k.py::test_gradients",
+        "test_pairwise.py::test_clusters_and_duplicates test_pairwise.py::test_out "
+        "test_pairwise.py::test_zeros_give_inf_only_where_it_is_due "
+        "test_pairwise.py::test_nearest_of_inf_nan_and_negative_values "
+        "test_sparse.py::test_pairwise_in_other_ways test_drift.py::test_quantile_bins",
     ],
-    ids=["accuracy", "elements", "inputs", "scans"],
+    ids=["accuracy", "elements", "inputs", "scans", "jobs"],
 )
 @pytest.mark.exhaustive
 def test_other_cpus_pass_the_accuracy_tests(name, tests):

@@ -143,6 +143,10 @@ class Paired:
             jobs.UNUSED if doubts is None else doubts,
             *found[0].tables,
             *found[-1].tables,
-            parameters=[classes, half, *(call.parameters | self.settings.parameters).values()],
+            parameters=[
+                min(classes, 2**62),
+                half,
+                *(call.parameters | self.settings.parameters).values(),
+            ],
             scratch_bytes=2 * half,
         )

@@ -14,7 +14,12 @@ from .._inputs.logits import Logits
 from .._inputs.options import Axes, Axis, Errors, Reduction
 from .._inputs.top_k import TopK
 
-type Data = ArrayLike | Logits | TopK | Sequence[Any] | Mapping[Any, Any]
+
+class SparseArray(Protocol):
+    def tocsr(self) -> Any: ...
+
+
+type Data = ArrayLike | Logits | TopK | SparseArray | Sequence[Any] | Mapping[Any, Any]
 type Floats = NDArray[np.floating[Any]]
 type Reduced = Literal["sum", "mean"]
 

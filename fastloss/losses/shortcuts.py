@@ -16,6 +16,11 @@ _DEEPEST = -1e12
 _LIFT = 2.0**40
 
 
+def _denoised(total: Lanes, least: float) -> Lanes:
+    """Equal rows give 0, though their totals were added in different orders, and so rounded."""
+    return where(total < least, 0, total)
+
+
 def _held(logarithm: Lanes, centre: Lanes, size: Lanes) -> tuple[Lanes, Lanes]:
     """A deeper logarithm, as of a finite mask, is harmless where no row of p has mass."""
     doubt = where(logarithm < _DEEPEST, where(centre > FAINT, math.nan, size), size)
@@ -37,6 +42,9 @@ class KLShortcut(Shortcut):
         divergence = where(absent := x.equals(0), -mass, fma(-mass, beyond, divergence))
         ratio, size = _held(where(absent, 0, ratio + beyond), centre, abs(divergence))
         return Prepared((ratio,), divergence, size, absent)
+
+    def finish(self, total: Lanes) -> Lanes:
+        return _denoised(total, 1e-29)
 
 
 class CrossEntropyShortcut(Shortcut):
@@ -64,7 +72,7 @@ class HellingerShortcut(Shortcut):
         return Prepared((-gap if of_p else gap,), half := gap * gap * 0.5, half)
 
     def finish(self, total: Lanes) -> Lanes:
-        return minimum(total, 1).intrinsic("sqrt")
+        return minimum(_denoised(total, 2e-31), 1).intrinsic("sqrt")
 
 
 class JSShortcut(Shortcut):
@@ -91,7 +99,7 @@ class JSShortcut(Shortcut):
         return fma(gap * gap, _evaluate(JS_ABOVE, z) / _evaluate(JS_BELOW, z) + 0.5, total)
 
     def finish(self, total: Lanes) -> Lanes:
-        return minimum(total, _LIFT) * (LN2 / _LIFT)
+        return minimum(_denoised(total, 1e-29 * _LIFT), _LIFT) * (LN2 / _LIFT)
 
 
 def _evaluate(polynomial: Polynomial, z: Lanes) -> Lanes:

@@ -50,16 +50,22 @@ def of_labels(reference: Tally, current: Tally) -> Bins:
     return _with_missing(found, [reference[None], current[None]])
 
 
-def _shown(x: float, kind: str) -> str:
-    if kind == "dates" and np.isfinite(x):
-        return str(np.datetime64(round(x), "s")).removesuffix("T00:00:00")
-    return f"{x:.6g}" + " s" * (kind == "durations")
+def _shown(numbers: list[float], kind: str, fewest: int) -> list[str]:
+    """With the fewest digits, from so many on, that tell them apart."""
+    if kind == "dates":
+        moments = (np.datetime64(round(x), "s") if np.isfinite(x) else x for x in numbers)
+        return [str(moment).removesuffix("T00:00:00") for moment in moments]
+    for digits in range(fewest, 18):
+        rounded = [float(f"{x:.{digits}g}") for x in numbers]
+        if len(set(rounded)) == len(set(numbers)):
+            break
+    return [repr(x).removesuffix(".0") + " s" * (kind == "durations") for x in rounded]
 
 
 def _intervals(edges: Array, kind: str) -> list[str]:
     """An edge just above another closes the bin of one value."""
     tied = [False, *(edges[1:] == np.nextafter(edges[:-1], np.inf)).tolist()]
-    texts = [_shown(x, kind) for x in edges.tolist()]
+    texts = _shown([float(edges[n - just]) for n, just in enumerate(tied)], kind, 4)
     return [
         low if tied[n + 1] else f"{'[('[tied[n]]}{low}, {high}{')]'[n == len(edges) - 2]}"
         for n, (low, high) in enumerate(itertools.pairwise(texts))
@@ -97,24 +103,26 @@ class _Plan:
         current.want_edges(self._cuts)
 
     def _quantiles(self, count: int) -> Array:
-        """A value that several of them fall on gets a bin of its own."""
+        """A value gets a bin of its own if several of them fall on it, or it is the least."""
         (low, high), share = self._reference.at(self._ranks), self._remainders / count
         with np.errstate(all="ignore"):
             cuts = np.minimum(low + (high - low) * share, high)
         cuts = np.where(np.isnan(cuts), low, cuts)
-        return np.unique(np.append(cuts, _own_bins(cuts[1:][cuts[1:] == cuts[:-1]])))
+        tied = np.append(
+            self._reference.below(cuts[:1]) == self._reference.counts[0], cuts[1:] == cuts[:-1]
+        )
+        return np.unique(np.append(cuts, _own_bins(cuts[tied])))
 
     def count(self, current: Column, pair: Pair) -> Bins:
         cuts, rule, labels, both = self._cuts, self._rule, None, (self._reference, current)
         if self._values is not None and (seen := current.distinct(2 * int(rule))) is not None:
             values = sorted({*self._values, *seen})
-            if any(_WHOLE <= abs(x) < np.inf for x in values):  # Such integers have been rounded.
-                return of_labels(tallied(pair.reference), tallied(pair.current))
+            for side, own in (pair.reference, self._values), (pair.current, seen):
+                whole = isinstance(side, np.ndarray) and side.dtype.kind in "iu"
+                if whole and max(map(abs, own)) >= _WHOLE:  # Such integers have been rounded.
+                    return of_labels(tallied(pair.reference), tallied(pair.current))
             cuts = np.minimum(values[1:], _LARGEST)
-            labels = [
-                _shown(x, pair.kind) if x % 1 or pair.kind != "numbers" else f"{x:.0f}"
-                for x in values
-            ]
+            labels = _shown(values, pair.kind, 7 if any(x % 1 for x in values) else 17)
         ends = [[0, *own.below(cuts), own.counts.sum() - own.missing] for own in both]
         edges, counts = np.concatenate([[-np.inf], cuts, [np.inf]]), np.diff(ends)
         if not isinstance(rule, int):  # The open ends are bins only if something lies there.

@@ -13,6 +13,7 @@ from .._inputs import names
 from .._inputs.arrays import BFLOAT16, Array, as_plain, is_float
 from .._inputs.containers import as_array
 from .._inputs.frames import Held, hold
+from .._inputs.logits import Logits
 
 type Tally = Counter[Any]  # None stands for a missing value.
 _NUMBERS = numbers.Real, decimal.Decimal, np.bool
@@ -48,6 +49,10 @@ def _split(name: str, value: Any) -> Sample:
         raise ValueError(f"{name} has shape {held.shape}, but must be a column, or rows of columns")
     if len(held.shape) == 1:
         return Sample([held], None)
+    if held.shape[0] == 1 < held.shape[1] and not held.names:
+        raise ValueError(
+            f"{name} is a single row, but samples lie along the first axis: transpose it"
+        )
     columns = [Held(column) for column in held.decoded().T]
     return Sample(columns, held.names.get(1, range(len(columns))), held.dims)
 
@@ -57,9 +62,16 @@ def _held(name: str, value: Any) -> Held:
         return value
     if getattr(getattr(value, "dtype", None), "tz", None):  # pandas would give objects.
         value = getattr(value, "dt", value).tz_convert(None)
-    if np.ma.is_masked(value):
-        value = np.where(value.mask, np.nan if value.dtype.kind in "biuf" else None, value.data)
+    if isinstance(value, np.ma.MaskedArray) and value.mask.any():
+        plain = value.dtype.kind in "biuf"
+        value = np.where(value.mask, np.nan, value.data if plain else value.data.astype(object))
+    if isinstance(value, Logits):
+        raise TypeError(f"{name} is Logits, but drift takes raw samples")
     held = hold(name, value)
+    if held.tallied:
+        raise ValueError(
+            f"{name} holds counts, and not raw samples: jeffreys_divergence gives their PSI"
+        )
     if isinstance(value, list | tuple) and held.values.dtype.kind in "SU":
         held.values = np.array(value, object)  # NumPy has made text of any number or NaN.
     return held

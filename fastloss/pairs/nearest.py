@@ -69,7 +69,8 @@ def nearest(
     how, p, q = read("nearest", measure, p, q, options)
     if how.origins[1].ndim == 1:
         raise ValueError("q is a single row, but nearest looks among the rows of q for each of p")
-    if not 1 <= (k := integer("k", k)) <= (most := how.shape[1] - alone):
+    k, most = integer("k", k), how.shape[1] - alone
+    if not 1 <= k <= most:
         among = "other rows of p" if alone else "rows of q"
         raise ValueError(f"k must be from 1 to {most}, the number of {among}, not {k}")
     if is_lazy(p) or is_lazy(q):

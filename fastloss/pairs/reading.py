@@ -61,7 +61,7 @@ def _class_axes(arguments: list[Argument], axis: Any) -> list[int]:
         own = max(dims, key=len)
         axis = own[axis_number(axis, widest) if len(own) > 1 else 0]
     if not isinstance(axis, str):
-        return [axis_number(axis, widest) if argument.ndim > 1 else 0 for argument in arguments]
+        return [min(axis_number(axis, widest), argument.ndim - 1) for argument in arguments]
     if not dims or any(axis not in own for own in dims):
         raise ValueError(f"the classes' dimension {axis!r} is not among each of {dims}")
     usual = dims[0].index(axis) - len(dims[0])

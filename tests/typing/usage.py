@@ -65,6 +65,9 @@ assert_type(fl.logsumexp(x, b=x, keepdims=True), Floats)
 assert_type(fl.renyi_divergence(z, z, alpha=2, reduction="mean"), np.float64)
 assert_type(fl.tweedie_deviance(x, x, power=1.5, log_link=True), Floats)
 assert_type(fl.sampled_kl(x, x, reduction="mean"), np.float64)
+assert_type(fl.pairwise(fl.js_divergence, z, base=2), Floats)
+assert_type(fl.nearest(fl.kl_divergence, x, z, k=3).values, Floats)
+assert_type(fl.drift(x, x, bins=5)["age"], fl.Drift)
 
 fl.softmax(x, reduction="sum")  # type: ignore[call-arg]
 fl.renyi_entropy(z)  # type: ignore[call-overload]
