@@ -62,10 +62,8 @@ def _memory(case: Case) -> dict[str, int]:
 
 
 def _with_avx2() -> dict[Case, dict[str, float]]:
-    command, environment = (
-        [sys.executable, "-m", __spec__.name, "avx2"],
-        os.environ | TARGETS["avx2"] | PEERS_ON_AVX2,
-    )
+    command = [sys.executable, "-m", __spec__.name, "avx2"]
+    environment = os.environ | TARGETS["avx2"] | PEERS_ON_AVX2
     output = subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout
     return dict(zip(_AVX2_CASES, json.loads(output), strict=True))
 

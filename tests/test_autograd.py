@@ -178,10 +178,8 @@ def test_inputs_that_change_before_backward(pair):
         with pytest.raises(RuntimeError, match="modified by an inplace operation"):
             loss.backward()
     labels, z = np.array([0, 1, 2, 0]), pair[0]
-    loss, expected = (
-        fl.cross_entropy(labels, L(z), **MEAN),
-        F.cross_entropy(z, torch.tensor(labels)),
-    )
+    loss = fl.cross_entropy(labels, L(z), **MEAN)
+    expected = F.cross_entropy(z, torch.tensor(labels))
     loss += fl.cross_entropy(np.broadcast_to(labels, 4), L(z), **MEAN)
     labels[:] = 1
     close(torch.autograd.grad(loss, z), torch.autograd.grad(2 * expected, z))

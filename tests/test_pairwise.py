@@ -38,6 +38,7 @@ def eager(monkeypatch):
     """Small inputs take the ways of large ones."""
     monkeypatch.setattr(blocks, "_FEWEST_VALUES", 0)
     monkeypatch.setattr(tiled, "_CLUSTER", 1)
+    monkeypatch.setattr(tiled, "_PART", 1)
 
 
 @pytest.fixture

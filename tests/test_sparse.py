@@ -239,3 +239,10 @@ def test_pairwise_in_other_ways(rng):
     assert_allclose(
         fl.pairwise(JS, p, da.from_array(dense, 7)).compute(), fl.pairwise(JS, p), 1e-12
     )
+
+
+def test_beside_a_tensor_that_requires_grad():
+    torch = pytest.importorskip("torch")
+    z = torch.zeros(1, 4, requires_grad=True)
+    CE(sparse.csr_array([[0, 3, 0, 1]]), Logits(z), reduction="sum").backward()
+    assert z.grad.tolist() == [[0.25, -0.5, 0.25, 0]]

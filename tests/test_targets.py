@@ -137,10 +137,8 @@ def test_kernels_compile_to_arm_vector_code(formula, single, monkeypatch):
     triple = "aarch64-unknown-linux-gnu"
     monkeypatch.setattr(target, "identity", lambda: (triple, "generic", "+neon"))
     inputs = [Operand(name, name in "pq") for name in [*ARM_FORMULAS[formula], "sample_weight"]]
-    operands, parameters = (
-        (*inputs, Operand(abi.VALUE, False, True)),
-        (abi.FACTOR, "p tolerance", "ignore_index"),
-    )
+    operands = (*inputs, Operand(abi.VALUE, False, True))
+    parameters = (abi.FACTOR, "p tolerance", "ignore_index")
     spec = Spec(formula, single, operands, parameters)
     function = ir.Function(ir.Module(), ir.FunctionType(lanes.I64, [lanes.I64]), "kernel")
     builder = ir.IRBuilder(function.append_basic_block())

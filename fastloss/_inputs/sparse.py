@@ -76,13 +76,10 @@ class Sparse(Encoded):
     def dense(self, rows: Array) -> Array:
         """The rows of these numbers."""
         starts = self.starts[rows]
-        lengths, found = (
-            self.starts[rows + 1] - starts,
-            np.zeros((len(rows), self.classes), self.dtype),
-        )
-        places = np.arange(lengths.sum()) + np.repeat(
-            starts - (lengths.cumsum() - lengths), lengths
-        )
+        lengths = self.starts[rows + 1] - starts
+        found = np.zeros((len(rows), self.classes), self.dtype)
+        shifts = starts - (lengths.cumsum() - lengths)
+        places = np.arange(lengths.sum()) + np.repeat(shifts, lengths)
         found[np.repeat(np.arange(len(rows)), lengths), self.indices[places]] = self.data[places]
         return found
 

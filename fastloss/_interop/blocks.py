@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from .._inputs.encoded import Encoded
 from .._inputs.errors import InvalidValueError
 from .._inputs.logits import Logits
 from .._runtime import dispatch, results
-from .._runtime.call import Call, Request, Shape
+from .._runtime.call import Call, Request, Settings, Shape
 from .roles import Roles
 
 type Block = tuple[slice, ...]
@@ -38,19 +38,15 @@ def cut(rows: Shape, most: int) -> Iterator[Block]:
             )
 
 
-def is_encoded(value: Any) -> bool:
-    return isinstance(value.values if isinstance(value, Logits) else value, Encoded)
+def like(value: Any, array: Any) -> Any:
+    """The array, as Logits of the same temperature if the value is."""
+    return Logits(array, value.temperature) if isinstance(value, Logits) else array
 
 
 def converted(value: Any, convert: Callable[[Encoded], Any]) -> Any:
     """An argument, with any encoded array in it replaced."""
-    if not is_encoded(value):
-        return value
-    return (
-        Logits(convert(value.values), value.temperature)
-        if isinstance(value, Logits)
-        else convert(value)
-    )
+    array = value.values if isinstance(value, Logits) else value
+    return like(value, convert(array)) if isinstance(array, Encoded) else value
 
 
 def as_lazy(array: Any) -> Any:
@@ -62,6 +58,23 @@ def as_lazy(array: Any) -> Any:
     return da.from_array(array, chunks, name=False, asarray=True, meta=meta)
 
 
+class Bound(NamedTuple):
+    given: dict[str, Any]  # The arguments that are not None.
+    arrays: dict[str, Any]
+    settings: Settings
+    call: Call
+
+
+def bound(
+    loss: Roles, arguments: Sequence[Any], values: tuple[Any, ...], request: Request
+) -> Bound:
+    given = {n: x for n, x in zip(loss.arguments, arguments, strict=True) if x is not None}
+    read = {name: dispatch.read(name, value) for name, value in given.items()}
+    settings = dispatch.settle(loss, arguments, values)
+    call = loss.bind({name: described for name, (_, described) in read.items()}, settings, request)
+    return Bound(given, {name: array for name, (array, _) in read.items()}, settings, call)
+
+
 def run(
     loss: Roles,
     arguments: Sequence[Any],
@@ -70,11 +83,8 @@ def run(
     centre: float | None,
 ) -> Any:
     """As `dispatch.run`. A result as large as a decoded array gains nothing from blocks."""
-    given = {n: x for n, x in zip(loss.arguments, arguments, strict=True) if x is not None}
-    read = {name: dispatch.read(name, value) for name, value in given.items()}
-    inputs = {name: described for name, (_, described) in read.items()}
-    call = loss.bind(inputs, dispatch.settle(loss, arguments, values), request)
-    axis, encoded = call.class_axis or 0, (x for x, _ in read.values() if isinstance(x, Encoded))
+    given, arrays, _, call = bound(loss, arguments, values, request)
+    axis, encoded = call.class_axis or 0, (x for x in arrays.values() if isinstance(x, Encoded))
     by_rows = call.class_axis is not None and not (request.derivatives or call.each_element)
     if not (by_rows and all(array.class_axis == axis - len(call.shape) for array in encoded)):
         decoded = [converted(value, np.asarray) for value in arguments]
@@ -84,13 +94,13 @@ def run(
 
     def score(block: Block) -> Any:
         parts, origins, whole = dict(given), {}, (*block[:axis], slice(None), *block[axis:])
-        for name, (array, _) in read.items():
+        for name, array in arrays.items():
             spans = zip(call.axes_of(name), array.shape, strict=True)
             own = [whole[a] if n != 1 else slice(None) for a, n in spans]
             origins[name] = [part.start or 0 for part in own]
             if own:
                 part = np.asarray(array[tuple(own)])
-                parts[name] = Logits(part, given[name].temperature) if inputs[name].logits else part
+                parts[name] = like(given[name], part)
         try:
             return dispatch.run(loss, [*map(parts.get, loss.arguments)], values, None, each, centre)
         except InvalidValueError as error:

@@ -70,9 +70,8 @@ def read_sparse(name: str, matrix: Any, class_axis: int) -> Sparse:
     rows, classes = shape[::-1] if class_axis == -2 else shape
     along = (matrix.format == "csr") == (class_axis == -1)
     if matrix.format != "coo":
-        parts, canonical = _compressed(
-            name, matrix, data, shape[:: 1 if matrix.format == "csr" else -1]
-        )
+        stored = shape if matrix.format == "csr" else shape[::-1]
+        parts, canonical = _compressed(name, matrix, data, stored)
         if canonical and along:
             return Sparse(*parts, classes, dtype, matrix.ndim, class_axis)
         data = parts[0]

@@ -13,6 +13,7 @@ from .._inputs.arrays import BFLOAT16, result_dtype
 from .._inputs.containers import is_lazy
 from .._inputs.frames import hold
 from .._inputs.logits import Logits
+from .._inputs.sparse import is_sparse
 from .._inputs.top_k import TopK
 from .._runtime.call import Request
 from .roles import Roles, are_labels
@@ -102,7 +103,7 @@ class TensorCall(NamedTuple):
         """The arrays that decide the result's shape and type: no labels, grid or Python number."""
         loss, arrays = self.loss, self._arrays(given)
         found = {
-            name: x if isinstance(x, torch.Tensor) else hold(name, x).values
+            name: x if isinstance(x, torch.Tensor) or is_sparse(x) else hold(name, x).values
             for name, x in zip(loss.positional, arrays, strict=False)
             if name != loss.grid and type(x) not in (int, float, bool)
         }

@@ -90,10 +90,8 @@ class Paired:
         self, sides: Mapping[str, Any], out: Array | None = None, raises: bool = False
     ) -> Any:
         """By the loss's usual kernel."""
-        loss, named = (
-            self.loss,
-            {**self.options, **sides, **({"errors": "raise"} if raises else {})},
-        )
+        loss = self.loss
+        named = {**self.options, **sides, **({"errors": "raise"} if raises else {})}
         values = tuple(map(named.get, loss.keywords))
         return loss.compute([*map(named.get, loss.arguments)], values, out, _VALUE)
 
@@ -122,14 +120,10 @@ class Paired:
         self, sides: Mapping[str, Any], classes: int, out: Array, doubts: Array | None
     ) -> bool:
         operands = {name: _operand(name, rows) for name, rows in sides.items()}
-        call, found = (
-            self.bind({name: x.described for name, x in operands.items()}),
-            [*operands.values()],
-        )
-        own, matrix = (
-            tuple(operand.side for operand in found),
-            0 if doubts is None else out.itemsize,
-        )
+        call = self.bind({name: x.described for name, x in operands.items()})
+        found = [*operands.values()]
+        own = tuple(operand.side for operand in found)
+        matrix = 0 if doubts is None else out.itemsize
         job = Pairs(call.formula, call.single, own, tuple(call.parameters), matrix)
         half = 8 * (sum(operand.longest for operand in found) + 4) * (len(found) - 1)
         effort = _PAIR + sum(operand.length for operand in found) * job.formula.effort

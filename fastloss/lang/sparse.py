@@ -10,7 +10,6 @@ import numpy as np
 from .._codegen.abi import SAMPLE_WEIGHT
 from .._inputs.arrays import as_float64
 from .._inputs.errors import InvalidValueError
-from .._inputs.logits import Logits
 from .._inputs.sparse import Sparse
 from .._interop import blocks
 from .._runtime import dispatch
@@ -46,11 +45,7 @@ def run(
     centre: float | None,
 ) -> Any:
     """As `dispatch.run`. Where the work is as large as dense rows, it is left to `blocks`."""
-    given = {n: x for n, x in zip(loss.arguments, arguments, strict=True) if x is not None}
-    read = {name: dispatch.read(name, value) for name, value in given.items()}
-    arrays = {name: array for name, (array, _) in read.items()}
-    settings = dispatch.settle(loss, arguments, values)
-    call = loss.bind({name: x for name, (_, x) in read.items()}, settings, request)
+    given, arrays, settings, call = blocks.bound(loss, arguments, values, request)
     if call.ambiguity:
         call.ambiguity.check(arrays)
     options, sides = dict(zip(loss.keywords, values, strict=True)), None
@@ -100,9 +95,7 @@ def _sides(
             sides[name].mean_length > _LONGER * many.mean_length
             and classes < sides[name].mean_length * many.shape[0]
         ):
-            row = np.asarray(arrays[name]).reshape(1, classes)
-            logits = isinstance(given[name], Logits)
-            sides[name] = Logits(row, given[name].temperature) if logits else row
+            sides[name] = blocks.like(given[name], np.asarray(arrays[name]).reshape(1, classes))
             return {side: sides[side] for side in loss.sides}
     return sides if len(sides) == len(loss.sides) else None
 

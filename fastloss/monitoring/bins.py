@@ -108,9 +108,8 @@ class _Plan:
         with np.errstate(all="ignore"):
             cuts = np.minimum(low + (high - low) * share, high)
         cuts = np.where(np.isnan(cuts), low, cuts)
-        tied = np.append(
-            self._reference.below(cuts[:1]) == self._reference.counts[0], cuts[1:] == cuts[:-1]
-        )
+        least = self._reference.below(cuts[:1]) == self._reference.counts[0]
+        tied = np.append(least, cuts[1:] == cuts[:-1])
         return np.unique(np.append(cuts, _own_bins(cuts[tied])))
 
     def count(self, current: Column, pair: Pair) -> Bins:
@@ -128,10 +127,8 @@ class _Plan:
         if not isinstance(rule, int):  # The open ends are bins only if something lies there.
             first = int(rule[0] > -np.inf and not counts[:, 0].any())
             stop = counts.shape[1] - int(rule[-1] < np.inf and not counts[:, -1].any())
-            edges, counts = (
-                np.unique([-np.inf, *rule, np.inf])[first : stop + 1],
-                counts[:, first:stop],
-            )
+            edges = np.unique([-np.inf, *rule, np.inf])[first : stop + 1]
+            counts = counts[:, first:stop]
         if labels == []:
             edges, counts = edges[:0], counts[:, :0]
         found = Bins(edges, counts, _intervals(edges, pair.kind) if labels is None else labels)

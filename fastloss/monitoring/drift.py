@@ -63,12 +63,9 @@ class Drift:
             rows.append(
                 [title, *figures, str(len(labels)), change if (after != before).any() else ""]
             )
+        rows = rows if self.columns else [row[1:] for row in rows]
         widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
-        lines = (
-            map(str.ljust, row[not self.columns :], widths[not self.columns :], strict=True)
-            for row in rows
-        )
-        return "\n".join("  ".join(cells).rstrip() for cells in lines)
+        return "\n".join("  ".join(map(str.ljust, r, widths, strict=True)).rstrip() for r in rows)
 
 
 def _text(value: Any) -> str:

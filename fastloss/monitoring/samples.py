@@ -127,10 +127,9 @@ def _holds(column: Array | Tally, kind: str) -> str | None:
     """None, if every value is missing."""
     if not isinstance(column, Counter):
         return None if np.isnan(column).all() else kind
-    labels = column.keys() - {None}
-    return (
-        labels and ("numbers" if all(isinstance(x, _NUMBERS) for x in labels) else "text")
-    ) or None
+    if not (labels := column.keys() - {None}):
+        return None
+    return "numbers" if all(isinstance(x, _NUMBERS) for x in labels) else "text"
 
 
 def pair(title: str, reference: Any, current: Any) -> Pair:
@@ -143,11 +142,9 @@ def pair(title: str, reference: Any, current: Any) -> Pair:
     if isinstance(a, Counter) or isinstance(b, Counter):
         return Pair(tallied(a), tallied(b), "labels")
     if is_float(a.dtype) and is_float(b.dtype) and a.itemsize != b.itemsize:
+        narrower = a.dtype if a.itemsize < b.itemsize else b.dtype
         with np.errstate(over="ignore"):  # 0.1 must be one value, in whichever type it is stored.
-            a, b = (
-                x.astype(min(a.dtype, b.dtype, key=lambda d: d.itemsize), copy=False)
-                for x in (a, b)
-            )
+            a, b = a.astype(narrower, copy=False), b.astype(narrower, copy=False)
     return Pair(a, b, kind if kind != "numbers" else other)
 
 
@@ -174,9 +171,8 @@ def matched(reference: Any, current: Any) -> tuple[list[Any] | None, list[tuple[
             "the same, with a row for each sample"
         )
     titles = b.titles if names.is_unnamed(a.titles) and b.titles is not None else a.titles
-    return None if titles is None else names.listed(titles), list(
-        zip(a.columns, b.columns, strict=True)
-    )
+    pairs = list(zip(a.columns, b.columns, strict=True))
+    return None if titles is None else names.listed(titles), pairs
 
 
 def _places(name: str, titles: names.Names) -> dict[Any, int]:

@@ -53,10 +53,8 @@ class _OneByOne:
         self._measure, self._p = measure, p
 
     def fill(self, q: Any, out: Array, diagonal: float) -> bool:
-        measure, rows = (
-            self._measure,
-            [x if type(x) is Sparse else np.asarray(x) for x in (self._p, q)],
-        )
+        measure = self._measure
+        rows = [x if type(x) is Sparse else np.asarray(x) for x in (self._p, q)]
         return measure.fill(
             measure.sides(*rows), measure.classes, out, bits.every(out.shape, diagonal)
         )

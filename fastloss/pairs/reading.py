@@ -54,7 +54,7 @@ def _argument(caller: str, name: str, value: Any, axis: Any) -> Argument:
 
 
 def _class_axes(arguments: list[Argument], axis: Any) -> list[int]:
-    """In xarray, the last argument with dimensions of its own names the one that all share."""
+    """In xarray, the first argument with the most dimensions names the one that all share."""
     dims = [a.held.dims for a in arguments if a.held.dims and a.held.dims[0] != "dim_0"]
     widest = max(argument.ndim for argument in arguments)
     if dims and not isinstance(axis, str):

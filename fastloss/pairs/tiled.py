@@ -25,6 +25,7 @@ from .measure import Measure
 MOST_CLASSES = 2**18
 _CACHED_BYTES, _BAND = 3 * 2**16, 96  # Of q, in the second-level cache; and rows of p in a task.
 _PACKING, _ENTRY = 3, 2  # In effort: to pack a class of a row, and to write an entry.
+_PART = 2**20  # Entries of a cluster that are taken again at once. They stay in the cache.
 _DEPTH, _PIVOTS, _LEAST_CLUSTER = 3, 256, 4
 _CLUSTER, _PAIR = 3e5, 30  # In classes of the loss's own formula: what each costs before any.
 _GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples spread evenly, and follow no period of the rows.
@@ -115,18 +116,24 @@ class _Cluster:
         if (doubts := self._tiles(rows, picked, out, diagonal)) is None:
             return None
         for members, cluster in self._clusters:
-            if len(columns := bits.columns(doubts[members])):
-                part, places = (
-                    np.empty((len(members), len(columns)), out.dtype),
-                    np.empty_like(picked),
-                )
-                places[columns] = np.arange(len(columns))
-                cluster.fill(rows, picked[columns], part, bits.NO_DIAGONAL)
-                job = Merge(self._shortcut.single)
-                jobs.run(
-                    job, len(members), len(columns) * _ENTRY, out, doubts, part, members, places
-                )
+            cluster._settle(rows, picked, out, doubts, members)
         return doubts
+
+    def _settle(self, rows: Array, picked: Array, out: Array, doubts: Array, own: Array) -> None:
+        """The doubts in its `own` rows of a larger block, a part of their columns at a time."""
+        every, job = bits.columns(doubts[own]), Merge(self._shortcut.single)
+        places, most = np.empty_like(picked), max(64, _PART // len(own))
+        while len(every):
+            # A part ends with a word of the doubts.
+            first, stop = every[0] // 64, every[:most][-1] // 64 + 1
+            count = int(every.searchsorted(64 * stop))
+            columns = every[:count]
+            every = every[count:]
+            part = np.empty((len(own), count), out.dtype)
+            places[columns] = np.arange(count)
+            self.fill(rows, picked[columns], part, bits.NO_DIAGONAL)
+            tables = out[:, 64 * first :], doubts[:, first:stop], part, own, places[64 * first :]
+            jobs.run(job, len(own), count * _ENTRY, *tables)
 
 
 class Tiled:
@@ -148,10 +155,8 @@ class Tiled:
         assert measure.shortcut
         rows, invalid = self._table(1, q, measure.shortcut.logarithms)
         doubts = self._whole.fill(rows, np.arange(len(rows)), out, diagonal)
-        spoilt = (
-            doubts is not None
-            and doubts.any()
-            and measure.fill(measure.sides(self._p, q), measure.classes, out, doubts)
-        )
+        sides, spoilt = measure.sides(self._p, q), False
+        if doubts is not None and doubts.any():
+            spoilt = measure.fill(sides, measure.classes, out, doubts)
         out[self._invalid] = out[:, invalid] = np.nan
         return bool(spoilt or len(invalid) or len(self._invalid))

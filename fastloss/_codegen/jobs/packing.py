@@ -53,11 +53,9 @@ class Pack(Job):
     ) -> None:
         shortcut, panel, classes = self.shortcut, task.number, table.length(1)
         (count, pitch), size = shortcut.panel(self.of_p), size_of(shortcut.real)
-        width, word, bits = (
-            min(target.register_bytes() // 8, pitch),
-            I32 if shortcut.single else I64,
-            8 * size,
-        )
+        width = min(target.register_bytes() // 8, pitch)
+        word = I32 if shortcut.single else I64
+        bits = 8 * size
         with loop(0, pitch, width) as lane:
             numbers = (panel * count + lane + min(n, count - 1) for n in range(width))
             rows = [table[picked[minimum(n, picked.length() - 1)].load(I64)] for n in numbers]
