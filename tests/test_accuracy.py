@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from scipy import special
 
 import fastloss as fl
 from bench.table import MEASURES, TABLE
@@ -141,3 +142,14 @@ def test_a_distribution_is_exactly_zero_from_itself(name, form, classes, dtype, 
 def test_equal_terms_do_not_drift_in_a_huge_row(dtype):
     masses = np.broadcast_to(dtype.type(0.1), (17, 3 * 10**7))
     oracle.assert_accurate(fl.entropy(masses, normalize=True), [oracle.mp.log(3 * 10**7)] * 17)
+
+
+@pytest.mark.parametrize("mask", [-1e12, -1e30])
+def test_kl_beside_a_huge_finite_mask_in_q_alone(mask, dtype, rng):
+    z = rng.normal(0, 5, (200, 2000)).astype(dtype)
+    w = z + rng.normal(0, 0.02, z.shape).astype(dtype)
+    w[:, 0] = mask
+    p, q = (special.log_softmax(x.astype(float), 1) for x in (z, w))
+    expected = (np.exp(p) * (p - q)).sum(1)
+    found = fl.kl_divergence(fl.Logits(z), fl.Logits(w))
+    np.testing.assert_allclose(found, expected, 1e-5 if dtype == "f4" else 1e-11)

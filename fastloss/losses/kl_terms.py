@@ -173,6 +173,8 @@ class _Terms(Reducer):
         t = g + m
         quotient = t + 1 if self.centre else sums[self.totals[1]] * per_mass
         near = abs(quotient - 1.25) < 0.75  # From 1/2 to 2, where 1 + t keeps the digits of t.
+        if not self.centre:  # Beside a huge finite mask, g and m cancel to noise.
+            near &= abs(t + 1 - quotient) < 0.25
         ratio = log_ratio(t.like(1), where(near, t + 1, quotient), where(near, t, quotient - 1))
         value = maximum(0, where(near, g - ratio.remainder, ratio.log - m))
 
