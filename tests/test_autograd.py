@@ -318,13 +318,14 @@ def test_the_default_compiler_where_fastloss_is_imported_first():
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
-def test_a_loss_inside_a_checkpoint(reentrant):
+@pytest.mark.parametrize("held", [lambda z: z, list])
+def test_a_loss_inside_a_checkpoint(reentrant, held):
     from torch.utils.checkpoint import checkpoint
 
     z, labels = torch.randn(3, 4, dtype=torch.float64, requires_grad=True), torch.tensor([0, 3, 1])
 
     def loss(z):
-        return fl.cross_entropy(labels, fl.Logits(z * 2), reduction="mean")
+        return fl.cross_entropy(labels, fl.Logits(held(z * 2)), reduction="mean")
 
     (expected,) = torch.autograd.grad(torch.nn.functional.cross_entropy(z * 2, labels), z)
     (checkpoint(loss, z, use_reentrant=reentrant) + 0 * z.sum()).backward()

@@ -4,6 +4,7 @@ import ast
 import pickle
 from pathlib import Path
 
+import dask.array as da
 import ml_dtypes
 import numpy as np
 import pandas as pd
@@ -386,6 +387,11 @@ CASES = [
         fl.self_information,
         {"p": scipy.sparse.csr_array(Q)},
         {"convert: for a dense array": -log(Q)},
+    ),
+    case(
+        fl.entropy,
+        {"p": da.from_array(Q, (2, 3)).map_blocks(scipy.sparse.csr_array)},
+        {"convert: for one sparse array": H(Q)},
     ),
     case(fl.entropy, {"p": ["0.5", "0.5"]}, {AS_FLOATS: log(2)}),
     case(

@@ -80,6 +80,12 @@ def test_ties_constants_and_few_values(rng):
     assert fl.drift([True, False, True], [1.0, 1.0]).counts.tolist() == [[1, 2], [0, 2]]
     assert fl.drift(np.float32([0.1, 0.7]), [0.1, 0.7]).psi == 0
     assert fl.drift([2**60 + 1], [2**60 + 2]).counts.tolist() == [[1, 0], [0, 1]]
+    for make in list, pl.Series, pa.array, pd.array:
+        found = fl.drift(make([2**60 + 1, 2**60 + 2, None]), np.array([2**60 + 2]))
+        assert found.counts.tolist() == [[1, 1, 1], [0, 1, 0]]
+    assert fl.drift([2**60 + 1], [float(2**60 + 1)]).psi == 0
+    assert fl.drift(np.float32([0.1, 0.7]), pd.Categorical([0.1, 0.7])).labels == ["0.1", "0.7"]
+    assert fl.drift([b"a", b"b"], ["a", "b"]).psi == 0
 
 
 @pytest.mark.quick
@@ -109,6 +115,7 @@ def test_edges_are_those_of_a_histogram_and_lose_nothing():
     found = fl.drift(a, [-1, 2, 3, inf], bins=edges)
     assert found.edges.tolist() == [-inf, 0, 1, 2, inf]
     assert found.counts.tolist() == [[0, 2, 2, 0], [1, 0, 1, 2]]
+    assert fl.drift(pd.Categorical(a), a, bins=edges).counts.tolist() == [[2, 2], [2, 2]]
     assert fl.drift(a, [inf], bins=[-inf, 1, inf]).counts.tolist() == [[2, 2], [0, 1]]
 
 
@@ -136,7 +143,10 @@ def test_times(rng):
     ):
         assert_array_equal((found := fl.drift(dates[0], later)).counts, expected)
     assert found.labels[0].startswith("[-inf, 2020-0")
-    spans = [datetime.timedelta(int(x)) for x in days[1]]
+    assert_array_equal(fl.drift(dates[0], pd.Categorical(dates[1])).counts, expected)
+    edges = np.array(["2020", "2021", "2025"], "M8[D]")
+    assert fl.drift(*dates, bins=edges).counts[:, 0].tolist() == (days < 366).sum(1).tolist()
+    spans = [pd.Timedelta(datetime.timedelta(int(x))) for x in days[1]]
     assert_array_equal(fl.drift(days[0].astype("m8[D]"), spans).counts, expected)
     assert (
         fl.drift(pd.to_datetime(["2020", None]), pd.to_datetime(["2020"])).labels[-1] == "missing"
@@ -180,6 +190,10 @@ def test_slips(rng):
         ((1.0, 2.0), {}, "must be a column"),
         (([], [1]), {}, "no samples"),
         (([1, 2], ["1", "2"]), {}, "holds numbers, but current holds text"),
+        (([1.5, "N/A"], [1.5]), {}, "text, such as 'N/A', but needs one kind"),
+        (([1], pd.Series([{}])), {}, "current must hold numbers, times or labels"),
+        ((["a"], ["b"]), {"bins": [0, 1, 2]}, "edges in bins are numbers"),
+        (([1], [2]), {"bins": np.arange(3).astype("M8[D]")}, "edges in bins are dates"),
         (([1, 2], np.array(["2020"], "M8")), {}, "holds dates"),
         (({"a": 3, "b": 1}, {"a": 1, "b": 1}), {}, "one value a sample"),
         ((pd.Series(list("aab")).value_counts(),) * 2, {}, "counts, and not raw samples"),

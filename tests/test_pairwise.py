@@ -141,6 +141,8 @@ def test_zeros_give_inf_only_where_it_is_due(measure, dtype, rng, eager):
 
 @pytest.mark.quick
 def test_against_scipy(rng):
+    z = np.float32([[-31, -4, 52], [-29, -1e9, 52], [-1e9, -4, 52]] * 70)
+    assert not fl.pairwise(KL, Logits(z)).diagonal().any()
     p, q = shares(rng, 90, 40), shares(rng, 70, 40)
     assert_allclose(fl.pairwise(JS, p, q), cdist(p, q, "jensenshannon") ** 2, 1e-12)
     assert_allclose(
@@ -185,6 +187,10 @@ def test_dtypes_layouts_and_single_rows(rng, eager):
         assert found.dtype == KL(p, q, normalize=True).dtype
         assert_within_bounds(found, expected, "kl_divergence")
     p, q = counts
+    for measure in KL, fl.hellinger_distance:  # Equal rows go to the formula, as integers.
+        for given in p, Logits(p.astype("i4") // 20):
+            expected_alone = aligned(measure, given, given, normalize=True)
+            assert_within_bounds(fl.pairwise(measure, given), expected_alone, measure.__name__)
     assert_allclose(fl.pairwise(KL, p.T, q.T, axis=0), expected, 1e-12)
     assert_allclose(fl.pairwise(KL, p[3], q), expected[3], 1e-12)
     assert_allclose(fl.pairwise(KL, p.T, q[7], axis=0), expected[:, 7], 1e-12)

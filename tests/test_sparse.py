@@ -85,6 +85,8 @@ def test_one_dimension_broadcasts_and_other_dtypes(rng):
         for other in sparse.csr_array(dense), dense, dense.reshape(2, 15, -1):
             assert_allclose(KL(other, one).ravel(), stats.entropy(dense, row, axis=1), 1e-12)
     assert_allclose(JS(sparse.csr_array(dense[:1]), sparse.csr_array(dense)), JS(dense[:1], dense))
+    expected = -np.log(((dense / dense.sum(1, keepdims=True)) ** 2).sum(1))
+    assert_allclose(fl.renyi_entropy(sparse.csr_array(dense), alpha=2), expected, 1e-12, 1e-15)
     for kind in bool, "u1", "i2", "u8", np.longdouble:
         found = fl.entropy(sparse.csr_array(dense.astype(kind)), normalize=True)
         assert_allclose(found, stats.entropy(dense.astype(kind).astype(float), axis=1), 1e-12)

@@ -70,18 +70,22 @@ def is_recorded(value: Any) -> bool:
 
 
 def is_checkpointed(value: Any) -> bool:
-    """Whether it is a tensor in the unrecorded pass of a reentrant checkpoint.
+    """Whether it holds a tensor in the unrecorded pass of a reentrant checkpoint.
 
     Such a checkpoint takes any result that is no tensor for a constant.
     """
-    if not is_tensor(value.values if isinstance(value, Logits) else value):
+    if (torch := sys.modules.get("torch")) is None:
         return False
-    torch = sys.modules["torch"]
     # Unlike no_grad, the forward of an autograd.Function switches off the forward mode too.
     if torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled():
         return False
     callers = (frame.f_code.co_qualname for frame, _ in traceback.walk_stack(sys._getframe()))
-    return "CheckpointFunction.forward" in callers
+    return _holds_tensor(value) and "CheckpointFunction.forward" in callers
+
+
+def _holds_tensor(value: Any) -> bool:
+    value = value.values if isinstance(value, Logits) else value
+    return any(map(_holds_tensor, value)) if isinstance(value, list | tuple) else is_tensor(value)
 
 
 def without_gradient(name: str, subject: str, code: str = "{}.detach()") -> InputTypeError:

@@ -12,7 +12,7 @@ import torch
 from .._inputs.encoded import Encoded
 from .._inputs.logits import Logits
 from .._inputs.options import refuse_recorded
-from .._inputs.tensors import is_recorded
+from .._inputs.tensors import is_checkpointed, is_recorded
 from .._runtime.call import Request
 from .roles import Roles
 from .tensor_call import Tensor, TensorCall, arrays_of, refuse_lost_gradients, shell_of
@@ -89,6 +89,10 @@ def _stacked(items: Any) -> Tensor:
     return items if isinstance(items, torch.Tensor) else torch.from_numpy(np.array(items))
 
 
+def _is_list_to_stack(array: Any) -> bool:
+    return isinstance(array, list | tuple) and (is_recorded(array) or is_checkpointed(array))
+
+
 def _savable(array: Any) -> Any:
     return array.clone() if isinstance(array, torch.Tensor) and array.is_inference() else array
 
@@ -98,7 +102,7 @@ def record(
 ) -> Tensor:
     refuse_lost_gradients(loss, arguments, out)
     arrays = arrays_of(arguments)
-    if lists := [n for n, x in enumerate(arrays) if isinstance(x, list | tuple) and is_recorded(x)]:
+    if lists := [n for n, x in enumerate(arrays) if _is_list_to_stack(x)]:
         with torch.no_grad():  # For its errors: the items may be ragged, or have two readings.
             loss.compute(arguments, values, None, Request("value"), None, classes)
     arrays = [_stacked(x) if n in lists else _savable(x) for n, x in enumerate(arrays)]

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from .._inputs import tensors
+from .._inputs import cures, tensors
 from .._inputs.arrays import Array, storage_of
 from .._inputs.containers import as_array, is_lazy
 from .._inputs.encoded import Encoded
+from .._inputs.errors import InputTypeError
 from .._inputs.frames import is_named
 from .._inputs.logits import Logits
 from .._inputs.outputs import as_output, deliver
@@ -74,6 +75,9 @@ def read(name: str, value: Any) -> tuple[Any, Input]:
         array: Any = value
     elif is_lazy(value):
         array = value
+        if is_sparse(value._meta):
+            cure = cures.convert(name, "for one sparse array", "{}.compute()")
+            raise InputTypeError(f"{name} is a Dask array of sparse chunks", [cure])
         if not storage_of(value.dtype):  # Objects that are not yet computed may be any numbers.
             sample = np.zeros(1, float if value.dtype == object else value.dtype)
             array = value.astype(as_array(name, sample).dtype)
@@ -126,7 +130,7 @@ def run(
             except TypeError:
                 if any(map(has_names, arguments)):  # A frame's columns may name these labels.
                     return NotImplemented
-                if is_sparse(value) and loss.arguments[len(arrays)] in loss.sides:
+                if is_sparse(value) and request.whole and loss.arguments[len(arrays)] in loss.sides:
                     return NotImplemented
                 raise
             if type(value) is not _ndarray:

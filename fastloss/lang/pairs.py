@@ -48,6 +48,7 @@ def _operand(name: str, rows: Any) -> _Operand:
         longest, length = int(rows.lengths.max(initial=0)), rows.mean_length
     else:
         data, dtype, length = as_plain(rows), rows.dtype, rows.shape[1]
+        data = data if data.dtype.kind == "f" else data.astype(float)
     storage = storage_of(data.dtype)
     assert storage
     side = Side(name, layout, storage, 8 * others[0].itemsize)

@@ -40,7 +40,10 @@ class KLShortcut(Shortcut):
         ratio, divergence = log_ratio(middle, own)
         beyond, mass = where(x < 0, x - math.log(FAINT), 0), where(centre > FAINT, centre, 0)
         divergence = where(absent := x.equals(0), -mass, fma(-mass, beyond, divergence))
-        ratio, size = _held(where(absent, 0, ratio + beyond), centre, abs(divergence))
+        ratio, size = where(absent, 0, ratio + beyond), abs(divergence)
+        if self.single:  # What a flushed feature of p may lose, in roundings.
+            size += where(centre > FAINT, abs(ratio) * 2.0**-96, 0)
+        ratio, size = _held(ratio, centre, size)
         return Prepared((ratio,), divergence, size, absent)
 
     def finish(self, total: Lanes) -> Lanes:

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._inputs.arrays import Array, as_float64
-from .._inputs.containers import as_array
 from .._inputs.options import integer
 from .census import Census, Column
-from .samples import Pair, Tally, tallied
+from .columns import Pair, Tally, read, tallies
 
 type Rule = int | Array  # A number of quantiles, or edges.
 MOST_BINS = 10**6
@@ -25,15 +24,18 @@ class Bins(NamedTuple):
     labels: list[str]
 
 
-def checked_rule(bins: Any) -> Rule:
+def checked_rule(bins: Any) -> tuple[Rule, str]:
+    """And the kind of any edges."""
     if not np.ndim(bins):
         if not 2 <= (count := integer("bins", bins)) <= MOST_BINS:
             raise ValueError(f"bins must be from 2 to {MOST_BINS:,}, or edges, not {count}")
-        return count
-    edges = as_float64(as_array("bins", bins))
-    if edges.ndim != 1 or len(edges) < 3 or not (edges[1:] > edges[:-1]).all():
+        return count, ""
+    edges, kind, _ = read("bins", bins)
+    if not isinstance(edges, np.ndarray):
+        raise TypeError("the edges in bins must be numbers or times")
+    if len(edges := as_float64(edges)) < 3 or not (edges[1:] > edges[:-1]).all():
         raise ValueError("the edges in bins must rise, and enclose at least two bins")
-    return edges
+    return edges, kind
 
 
 def _with_missing(found: Bins, missing: Sequence[int]) -> Bins:
@@ -116,10 +118,8 @@ class _Plan:
         cuts, rule, labels, both = self._cuts, self._rule, None, (self._reference, current)
         if self._values is not None and (seen := current.distinct(2 * int(rule))) is not None:
             values = sorted({*self._values, *seen})
-            for side, own in (pair.reference, self._values), (pair.current, seen):
-                whole = isinstance(side, np.ndarray) and side.dtype.kind in "iu"
-                if whole and max(map(abs, own)) >= _WHOLE:  # Such integers have been rounded.
-                    return of_labels(tallied(pair.reference), tallied(pair.current))
+            if pair.whole and max(map(abs, values), default=0) >= _WHOLE:  # They were rounded.
+                return of_labels(*tallies(pair))
             cuts = np.minimum(values[1:], _LARGEST)
             labels = _shown(values, pair.kind, 7 if any(x % 1 for x in values) else 17)
         ends = [[0, *own.below(cuts), own.counts.sum() - own.missing] for own in both]

@@ -13,8 +13,9 @@ from .._inputs.tensors import outside_graphs
 from ..losses.jeffreys import jeffreys_divergence
 from ..losses.js import js_divergence
 from ..losses.kl import kl_divergence
-from . import samples
 from .bins import Bins, checked_rule, of_labels, of_numbers
+from .columns import Pair, paired, tallies
+from .samples import matched
 
 _TOGETHER = 16  # Columns that are read in one pass.
 _DEFAULT_BINS = 10
@@ -81,6 +82,12 @@ def _rules(bins: Any, titles: list[Any] | None) -> list[Any]:
     return [checked_rule(bins.get(title, _DEFAULT_BINS)) for title in titles or [None]]
 
 
+def _check_edges(kind: str, column: str, title: str, shared: bool) -> None:
+    """Edges that a whole table shares pass over its labels. Times may be given in seconds."""
+    if kind and not (shared if column == "labels" else kind in (column, "numbers")):
+        raise TypeError(f"the edges in bins are {kind}, but reference{title} holds {column}")
+
+
 @outside_graphs
 @in_standard_mode
 def drift(
@@ -102,18 +109,20 @@ def drift(
     0.601  0.0727  0.3  3     a: 75.0% to 25.0%
     """
     extra = number("pseudocount", pseudocount, 0, 1e300, "finite and not negative")
-    titles, columns = samples.matched(reference, current)
+    titles, columns = matched(reference, current)
     rules, found = _rules(bins, titles), dict[int, Bins]()
     for places in itertools.batched(range(len(columns)), _TOGETHER, strict=False):
-        alike: dict[tuple[int, int], dict[int, samples.Pair]] = {}
+        alike: dict[tuple[int, int], dict[int, Pair]] = {}
         for place in places:
-            pair = samples.pair(f"[{titles[place]!r}]" if titles else "", *columns[place])
+            title, kind = f"[{titles[place]!r}]" if titles else "", rules[place][1]
+            pair = paired(title, *columns[place], by_edges=bool(kind))
+            _check_edges(kind, pair.kind, title, len(columns) > 1 and not isinstance(bins, Mapping))
             if pair.kind == "labels":
-                found[place] = of_labels(*map(samples.tallied, pair[:2]))
+                found[place] = of_labels(*tallies(pair))
             else:
                 alike.setdefault((len(pair.reference), len(pair.current)), {})[place] = pair
         for pairs in alike.values():
-            counted = of_numbers(list(pairs.values()), [rules[place] for place in pairs])
+            counted = of_numbers(list(pairs.values()), [rules[place][0] for place in pairs])
             found.update(zip(pairs, counted, strict=True))
     every = [found[place] for place in range(len(columns))]
     measures: Any = jeffreys_divergence, js_divergence, kl_divergence

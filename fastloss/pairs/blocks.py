@@ -84,7 +84,7 @@ class Blocks:
             x.mean_length + 1 if stored and type(x) is Sparse else classes for x in (p, q)
         )
         self.bands = cut(p.shape[0], min(MOST_ROWS, _P_VALUES / p_length))
-        self._width = max(_Q_VALUES / q_length, 32 * (self._method is Tiled))
+        self._width = max(_Q_VALUES / q_length, 16 * (self._method is Tiled))
 
     def of_band(
         self, rows: slice, into: Array | None = None, upper: bool = False

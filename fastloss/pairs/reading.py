@@ -15,18 +15,17 @@ from .._interop.argument import Argument
 from .._interop.classes import match_classes, weights_by_class
 from .._interop.sparse import read_sparse
 from .._runtime import dispatch
-from ..evaluate.calls import declared, unwrapped, with_defaults
+from ..evaluate.calls import unwrapped, with_defaults
 from ..lang.rows import Rowwise
 from .measure import UNOFFERED, Measure, Origin
 
 
 def _checked(caller: str, measure: Callable[..., Any], options: Any) -> tuple[Rowwise, Any]:
-    function, arrays, options = unwrapped(measure, (), options)
-    loss = declared(function) if callable(function) else None
+    loss, arrays, options = unwrapped(measure, (), options)
     if not isinstance(loss, Rowwise) or len(loss.positional) != 2 or loss.per_class or arrays:
         raise ValueError(
-            f"{caller} takes a measure of two distributions first, such as fl.js_divergence, and "
-            f"not {measure!r}"
+            f"{caller} takes a measure of two distributions first, such as fl.js_divergence or "
+            f"one made with fastloss.lang, and not {getattr(measure, '__name__', measure)!r}"
         )
     for name in options.keys() & UNOFFERED:
         raise ValueError(f"{caller} takes no {name}: it has a value for each pair of distributions")
@@ -40,7 +39,7 @@ def _argument(caller: str, name: str, value: Any, axis: Any) -> Argument:
     if tensors.is_recorded(value):
         raise tensors.without_gradient(name, caller)
     if is_sparse(value):
-        own = -1 if isinstance(axis, str) else axis_number(axis, value.ndim) - value.ndim
+        own = -1 if isinstance(axis, str) or value.ndim == 1 else axis_number(axis, 2) - 2
         value = read_sparse(name, value, own)
     argument = Argument(name, value)
     if argument.ndim not in (1, 2):

@@ -19,6 +19,7 @@ from ..simd.lanes import (
     Lanes,
     constant,
     iota,
+    is_float,
     maximum,
     minimum,
     size_of,
@@ -47,6 +48,7 @@ class _Steps:
     def __init__(self, vector: Vector, width: int, padding: float) -> None:
         self._vector, self._width, self._whole = vector, width, vector.length // width
         kind, size, first = vector.kind, size_of(vector.kind), self._whole * width
+        padding = padding if is_float(kind) else 0  # Integers are counts.
         self._tail = Address.on_stack(width * size)
         if vector.stride is None and target.has_masked_moves():
             inside = _inside(vector.length - first, kind, width)
