@@ -85,6 +85,8 @@ def test_ties_constants_and_few_values(rng):
         assert found.counts.tolist() == [[1, 1, 1], [0, 1, 0]]
     assert fl.drift([2**60 + 1], [float(2**60 + 1)]).psi == 0
     assert fl.drift(np.float32([0.1, 0.7]), pd.Categorical([0.1, 0.7])).labels == ["0.1", "0.7"]
+    codes = pd.Series(np.arange(50) / 4).astype(str).astype("category")
+    assert fl.drift(codes, codes).counts.shape == (2, 50)
     assert fl.drift([b"a", b"b"], ["a", "b"]).psi == 0
 
 
@@ -190,6 +192,8 @@ def test_slips(rng):
         ((1.0, 2.0), {}, "must be a column"),
         (([], [1]), {}, "no samples"),
         (([1, 2], ["1", "2"]), {}, "holds numbers, but current holds text"),
+        ((x[0] / x[0].sum(), [0.25] * 4), {}, "each sum to 1"),
+        ((pd.Series(rng.random(50)).astype(str), ["0.5"]), {}, "numbers as text"),
         (([1.5, "N/A"], [1.5]), {}, "text, such as 'N/A', but needs one kind"),
         (([1], pd.Series([{}])), {}, "current must hold numbers, times or labels"),
         ((["a"], ["b"]), {"bins": [0, 1, 2]}, "edges in bins are numbers"),

@@ -240,6 +240,7 @@ def test_slips(rng):
         ((KL, p, p[:, :3]), {}, "differ in their classes"),
         ((KL, p[0]), {}, "needs rows of p"),
         ((CE, [0, 1, 2, 3], p), {}, "takes no labels"),
+        ((CE, p, [0, 1, 2, 3]), {}, "takes no labels"),
         ((CE, (p > 0.1) * 1, p), {}, "multi-hot"),
         ((KL, p[None]), {}, "reshape"),
         ((KL, p[:, :1]), {}, "two classes"),

@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import numbers
+import re
 from collections import Counter
 from typing import Any, NamedTuple
 
@@ -20,6 +21,11 @@ _KINDS: dict[str, Any] = {
     "durations": (datetime.timedelta, np.timedelta64),  # NumPy's also counts as an integer.
     "numbers": (numbers.Real, decimal.Decimal, np.bool),
 }
+_FEW = 20
+_DECIMAL = re.compile(
+    r"\s*([-+]?[\d,]*\.?\d+(e[-+]?\d+)?|nan|n/?a|null|none|\?|)\s*", re.IGNORECASE
+)
+_CATEGORICAL = re.compile("categor|enum|dictionary", re.IGNORECASE)  # How such types are named.
 _TIMES = {"dates": "M8[us]", "durations": "m8[us]"}
 
 
@@ -68,12 +74,12 @@ def read(name: str, column: Any) -> _Values:
         counts = np.bincount(values + 1, minlength=len(held.vocabulary) + 1)
         tally = _tally([None, *held.vocabulary], counts.tolist())
         if _kind(name, tally) in ("numbers", "text", None):
-            return _Values(tally, "labels")
+            return _labels(name, tally, column)
         values = held.decoded()
     if values.dtype.kind in "OSTU":
         tally = _exact_tally(name, values)
         if (kind := _kind(name, tally)) == "text":
-            return _Values(tally, "labels")
+            return _labels(name, tally, column)
         if kind in ("numbers", None):
             whole = all(isinstance(x, numbers.Integral | None) for x in tally)
             return _Values(np.array([names.key(x) for x in values], float), "numbers", whole)
@@ -85,6 +91,18 @@ def read(name: str, column: Any) -> _Values:
     values = as_array(name, values)
     values = as_plain(values) if values.dtype == BFLOAT16 else values
     return _Values(values, "numbers", held.whole or values.dtype.kind in "iu")
+
+
+def _labels(name: str, tally: Tally, column: Any) -> _Values:
+    """Measurements that are stored as text would each get a bin."""
+    texts = [label for label in tally if isinstance(label, str)]
+    many = len(texts) > _FEW and all(map(_DECIMAL.fullmatch, texts)) and "." in "".join(texts)
+    if many and not _CATEGORICAL.match(str(getattr(column, "dtype", getattr(column, "type", "")))):
+        raise TypeError(
+            f"{name} holds numbers as text, such as {texts[0]!r}: convert them to floats, or to a "
+            "categorical if they are codes"
+        )
+    return _Values(tally, "labels")
 
 
 def _kind(name: str, tally: Tally) -> str | None:

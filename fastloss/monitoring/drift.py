@@ -19,6 +19,7 @@ from .samples import matched
 
 _TOGETHER = 16  # Columns that are read in one pass.
 _DEFAULT_BINS = 10
+_GLANCE = 100  # Numbers that show most samples to be no distribution.
 
 
 class Drift:
@@ -82,6 +83,14 @@ def _rules(bins: Any, titles: list[Any] | None) -> list[Any]:
     return [checked_rule(bins.get(title, _DEFAULT_BINS)) for title in titles or [None]]
 
 
+def _are_distributions(pair: Pair) -> bool:
+    def is_one(x: Any) -> bool:
+        shares = isinstance(x, np.ndarray) and np.clip(x[:_GLANCE], 0, 1).sum() < 2
+        return bool(shares and 0 <= x.min() <= x.max() < 1 and abs(x.sum(dtype=float) - 1) < 1e-3)
+
+    return len(pair.reference) == len(pair.current) and all(map(is_one, pair[:2]))
+
+
 def _check_edges(kind: str, column: str, title: str, shared: bool) -> None:
     """Edges that a whole table shares pass over its labels. Times may be given in seconds."""
     if kind and not (shared if column == "labels" else kind in (column, "numbers")):
@@ -117,6 +126,11 @@ def drift(
             title, kind = f"[{titles[place]!r}]" if titles else "", rules[place][1]
             pair = paired(title, *columns[place], by_edges=bool(kind))
             _check_edges(kind, pair.kind, title, len(columns) > 1 and not isinstance(bins, Mapping))
+            if titles is None and _are_distributions(pair):
+                raise ValueError(
+                    "reference and current each sum to 1, as distributions do: jeffreys_divergence "
+                    "gives their PSI. If they are raw samples, pass each as a column, x[:, None]"
+                )
             if pair.kind == "labels":
                 found[place] = of_labels(*tallies(pair))
             else:

@@ -31,7 +31,7 @@ def _split(name: str, value: Any) -> Sample:
     if len(held.shape) not in (1, 2):
         raise ValueError(f"{name} has shape {held.shape}, but must be a column, or rows of columns")
     if len(held.shape) == 1:
-        return Sample([value if held.whole else held], None)  # Its integers may have been rounded.
+        return Sample([value if held.whole or held.vocabulary else held], None)  # Its type counts.
     if held.shape[0] == 1 < held.shape[1] and not held.names:
         raise ValueError(
             f"{name} is a single row, but samples lie along the first axis: transpose it"

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._inputs import cures, names, tensors
 from .._inputs.containers import is_lazy
-from .._inputs.errors import InputValueError
+from .._inputs.errors import InputError, InputValueError
 from .._inputs.options import axis_number, choice
 from .._inputs.sparse import Sparse, is_sparse
 from .._interop.argument import Argument
@@ -52,6 +52,11 @@ def _argument(caller: str, name: str, value: Any, axis: Any) -> Argument:
     return argument
 
 
+def _may_be_labels(argument: Argument) -> bool:
+    plain = argument.temperature is None and not argument.held.tallied
+    return plain and (argument.name == "p" or argument.held.values.dtype.kind != "f")
+
+
 def _class_axes(arguments: list[Argument], axis: Any) -> list[int]:
     """In xarray, the first argument with the most dimensions names the one that all share."""
     dims = [a.held.dims for a in arguments if a.held.dims and a.held.dims[0] != "dim_0"]
@@ -91,16 +96,24 @@ def read(
     caller: str, measure: Callable[..., Any], p: Any, q: Any, options: Mapping[str, Any]
 ) -> tuple[Measure, Any, Any]:
     """The measure, and both sides with a row on the first axis."""
-    loss, options = _checked(caller, measure, options)
+    try:
+        return _read(caller, *_checked(caller, measure, options), p, q)
+    except InputError as error:
+        error.keep(lambda cure: None if cure.options.keys() & UNOFFERED else cure)
+        raise
+
+
+def _read(caller: str, loss: Rowwise, options: Any, p: Any, q: Any) -> tuple[Measure, Any, Any]:
     given = {"p": p} if q is None else {"p": p, "q": q}
     arguments = [_argument(caller, name, value, options["axis"]) for name, value in given.items()]
     sides = list(zip(arguments, _class_axes(arguments, options["axis"]), strict=True))
     described = " and ".join(f"{a.name} has shape {a.shape}" for a in arguments)
-    if arguments[0].ndim == 1 and (q is None or loss.labels):
-        raise InputValueError(
-            f"{described}, but {caller} needs rows of p, and takes no labels",
-            [cures.one_against_many("p")] * (q is not None),
-        )
+    for argument in arguments:
+        if argument.ndim == 1 and (q is None or (loss.labels and _may_be_labels(argument))):
+            raise InputValueError(
+                f"{described}, but {caller} needs rows of {argument.name}, and takes no labels",
+                [cures.one_against_many(argument.name)] * (q is not None),
+            )
     classes = match_classes(sides)
     arrays = [_by_rows(*side) for side in sides]
     if (count := arrays[0].shape[1]) != arrays[-1].shape[1]:
