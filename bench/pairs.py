@@ -112,6 +112,16 @@ def _clustered(shrink: int) -> Iterator[Contest]:
                 scattered,
                 tolerance=None,
             )
+    rng, rows = np.random.default_rng(0), max(20, 3000 // shrink)
+    cloud = fl.softmax(rng.standard_normal((2, rows, 3)) @ rng.standard_normal((3, 300)))
+    yield Contest(
+        "`pairwise` kl_divergence, 3000²×300 float32, logits of rank 3",
+        "scattered rows",
+        0.5,
+        partial(fl.pairwise, fl.kl_divergence, *cloud.astype("float32")),
+        partial(fl.pairwise, fl.kl_divergence, *_both(3000, 300, "float32", shrink)),
+        tolerance=None,
+    )
 
 
 def _nearest(shrink: int) -> Iterator[Contest]:

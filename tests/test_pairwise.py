@@ -129,6 +129,17 @@ def test_few_pairs_of_a_cluster_are_taken_one_by_one(measure, spread, rng, monke
     assert sum(counts) <= len(p)
 
 
+@pytest.mark.parametrize("measure", [KL, fl.hellinger_distance])
+@pytest.mark.parametrize("classes", [5, 70])
+def test_a_cloud_of_near_rows(measure, classes, rng, monkeypatch):
+    monkeypatch.setattr(tiled, "_LEAST_CLOUD", 0)
+    z = (rng.standard_normal((300, 2)) @ rng.standard_normal((2, classes))).astype("f4")
+    z[:50], z[50:100] = z[100:150], z[100:150] + np.float32(1e-4) * z[:50]
+    found = fl.pairwise(measure, Logits(z), Logits(z[:203]))
+    assert_within_bounds(found, aligned(measure, Logits(z), Logits(z[:203])), measure.__name__)
+    assert found.dtype == "f4" and not found[100:150, :50].diagonal().any()
+
+
 @pytest.mark.parametrize("measure", [KL, CE])
 def test_zeros_give_inf_only_where_it_is_due(measure, dtype, rng, eager):
     p, q = (shares(rng, 40, 130, dtype) for _ in range(2))

@@ -30,7 +30,7 @@ def _held(logarithm: Lanes, centre: Lanes, size: Lanes) -> tuple[Lanes, Lanes]:
 class KLShortcut(Shortcut):
     """The product is (c - p)·log(q / c)."""
 
-    cancels, apart = True, math.inf
+    cancels, widens, apart = True, True, math.inf
 
     def prepare(self, of_p: bool, x: Lanes, centre: Lanes) -> Prepared:
         own, middle = maximum(x, FAINT), maximum(centre, FAINT)
@@ -68,7 +68,7 @@ class CrossEntropyShortcut(Shortcut):
 class HellingerShortcut(Shortcut):
     """Of the squared distance. The product is -(√p - √c)·(√q - √c)."""
 
-    cancels, apart = True, 1.0
+    cancels, widens, apart = True, True, 1.0
 
     def prepare(self, of_p: bool, x: Lanes, centre: Lanes) -> Prepared:
         gap = maximum(x, 0).intrinsic("sqrt") - centre.intrinsic("sqrt")

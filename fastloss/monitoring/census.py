@@ -68,7 +68,7 @@ class Column:
 
 
 def _grid(column: Array, buckets: int) -> tuple[float, float]:
-    sample = as_float64(column[:: len(column) // _SAMPLE | 1])
+    sample = as_float64(column[:: len(column) // min(_SAMPLE, 4 * buckets) | 1])
     sample = np.sort(sample[np.isfinite(sample)])
     ends = [len(sample) // _TRIMMED, -1 - len(sample) // _TRIMMED]
     low, high = sample[ends].tolist() if len(sample) else (0, 0)

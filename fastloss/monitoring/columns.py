@@ -37,6 +37,13 @@ class Pair(NamedTuple):
     whole: tuple[Any, Any] | None = None
 
 
+class Taken(NamedTuple):
+    """A column that has been read, and as it was given."""
+
+    held: Held
+    given: Any
+
+
 class _Values(NamedTuple):
     values: Array | Tally
     kind: str
@@ -44,8 +51,8 @@ class _Values(NamedTuple):
 
 
 def held_column(name: str, value: Any) -> Held:
-    if isinstance(value, Held):
-        return value
+    if isinstance(value, Taken):
+        return value.held
     if getattr(getattr(value, "dtype", None), "tz", None):  # pandas would give objects.
         value = getattr(value, "dt", value).tz_convert(None)
     if isinstance(value, np.ma.MaskedArray) and value.mask.any():
@@ -93,8 +100,13 @@ def read(name: str, column: Any) -> _Values:
     return _Values(values, "numbers", held.whole or values.dtype.kind in "iu")
 
 
+def _as_given(column: Any) -> Any:
+    return column.given if isinstance(column, Taken) else column
+
+
 def _labels(name: str, tally: Tally, column: Any) -> _Values:
     """Measurements that are stored as text would each get a bin."""
+    column = _as_given(column)
     texts = [label for label in tally if isinstance(label, str)]
     many = len(texts) > _FEW and all(map(_DECIMAL.fullmatch, texts)) and "." in "".join(texts)
     if many and not _CATEGORICAL.match(str(getattr(column, "dtype", getattr(column, "type", "")))):
@@ -116,7 +128,7 @@ def _kind(name: str, tally: Tally) -> str | None:
 
 
 def _exact_tally(name: str, column: Any) -> Tally:
-    column = column.values if isinstance(column, Held) else column
+    column = _as_given(column)
     lister = getattr(column, "to_pylist", None) or getattr(column, "tolist", None)
     try:
         seen = Counter(lister() if lister else column)

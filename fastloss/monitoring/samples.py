@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from .._inputs import names
 from .._inputs.frames import Held
-from .columns import held_column
+from .columns import Taken, held_column
 
 
 class Sample(NamedTuple):
@@ -31,12 +31,12 @@ def _split(name: str, value: Any) -> Sample:
     if len(held.shape) not in (1, 2):
         raise ValueError(f"{name} has shape {held.shape}, but must be a column, or rows of columns")
     if len(held.shape) == 1:
-        return Sample([value if held.whole or held.vocabulary else held], None)  # Its type counts.
+        return Sample([Taken(held, value)], None)
     if held.shape[0] == 1 < held.shape[1] and not held.names:
         raise ValueError(
             f"{name} is a single row, but samples lie along the first axis: transpose it"
         )
-    columns = [Held(column) for column in held.decoded().T]
+    columns = [Taken(Held(column), column) for column in held.decoded().T]
     return Sample(columns, held.names.get(1, range(len(columns))), held.dims)
 
 

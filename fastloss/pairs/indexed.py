@@ -18,6 +18,8 @@ from ..lang.rows import SUM_TOLERANCE
 from . import doubts as bits
 from .measure import Measure
 
+_LOOKED_UP = 2**22  # Classes.
+
 
 class _Lacking(Shortcut):
     """Counts the classes of p that q lacks, for a measure that any such class makes inf."""
@@ -43,25 +45,28 @@ class Indexed:
         self._measure, self._p, self._shortcut = measure, p, measure.shortcut
         if self._shortcut.apart == math.inf:
             self._shortcut = _Lacking(measure.shortcut.single)
-        shares, alone = self._normalised(p)
+        totals, alone = self._totals(p)
+        shares = p.data[p.stored] / np.repeat(totals, p.lengths)
         if not self._shortcut.apart:
             alone += p.reduced(np.add, shares > 0)
         self._entries = self._packed(True, shares, alone)
-        # The classes are numbered anew where an array with a place for each would be too large.
-        self._classes, self._known = p.indices[p.stored].astype(np.int64), None
-        if p.classes > 8 * len(shares):
-            self._known, self._classes = np.unique_inverse(self._classes)
+        # Only p's classes are indexed, and numbered anew. An array looks them up, if it is small.
+        self._known, self._classes = np.unique_inverse(p.indices[p.stored])
+        self._numbers = None
+        if p.classes <= _LOOKED_UP:
+            self._numbers = np.full(p.classes, -1, np.int32)
+            self._numbers[self._known] = np.arange(len(self._known))
 
-    def _normalised(self, rows: Sparse) -> tuple[Array, Array]:
+    def _totals(self, rows: Sparse) -> tuple[Array, Array]:
+        """And what each row adds if it shares no class."""
         totals, stored = rows.sum(-1), rows.data[rows.stored]
-        usual = (totals > 1e-200) & (totals < 1e200)
+        usual = (totals > 1e-100) & (totals < 1e100)
         if self._measure.options["normalize"] is None and rows.dtype.kind not in "biu":
             usual &= abs(totals - 1) < SUM_TOLERANCE - 1e-9
-        with np.errstate(all="ignore"):
-            shares = stored / np.repeat(totals, rows.lengths)
-        if (odd := ~((shares >= FAINT) & (shares <= 1)) & (stored != 0)).any():
-            usual &= rows.reduced(np.maximum, odd) == 0
-        return shares, np.where(usual, self._shortcut.apart / 2, np.nan)
+        least = np.float64(FAINT * 1e100)
+        if not stored.min(initial=1) >= least:
+            usual &= rows.reduced(np.maximum, (stored < least) & (stored != 0)) == 0
+        return np.where(usual, totals, np.nan), np.where(usual, self._shortcut.apart / 2, np.nan)
 
     def _packed(self, of_p: bool, shares: Array, alone: Array) -> _Entries:
         shortcut, count = self._shortcut, len(shares) + WIDTH
@@ -70,20 +75,24 @@ class Indexed:
         jobs.run(PackStored(shortcut, of_p), -(-len(shares) // PIECE), PIECE, shares, *found[:2])
         return found
 
-    def _postings(self, q: Sparse, shares: Array) -> tuple[Array, Array, Array]:
-        """The shares by class, where each class starts, and their rows."""
-        indices, count = q.indices[q.stored], q.classes
-        if (known := self._known) is not None:  # All that p lacks become one last class.
-            places, count = np.searchsorted(known, indices), len(known) + 1
-            indices = np.where(np.append(known, -1)[places] == indices, places, len(known))
-        parts, scipy = (shares, indices, q.starts - q.starts[0]), sys.modules["scipy.sparse"]
-        found = scipy.csr_array(parts, (q.shape[0], count)).tocsc()
-        return found.data, found.indptr.astype(np.int64), found.indices.astype(np.int32)
+    def _postings(self, q: Sparse) -> tuple[Array, Array, Array]:
+        """Its numbers by class, where each class starts, and their rows."""
+        indices, known = q.indices[q.stored], self._known
+        places: Array
+        if self._numbers is None:
+            places = np.searchsorted(known, indices)
+            places = np.where(np.append(known, -1)[places] == indices, places, -1)
+        else:
+            places = self._numbers.take(indices)
+        shared = np.flatnonzero(places >= 0)
+        starts = shared.searchsorted(q.starts - q.starts[0])
+        parts = q.data[q.stored].take(shared), places.take(shared), starts
+        found = sys.modules["scipy.sparse"].csr_array(parts, (q.shape[0], len(known))).tocsc()
+        return found.data, found.indptr.astype(np.int64), found.indices.astype(np.int32, copy=False)
 
     def fill(self, q: Sparse, out: Array, diagonal: float) -> bool:
         measure, shortcut, p = self._measure, self._shortcut, self._p
-        shares, alone = self._normalised(q)
-        shares, starts, rows = self._postings(q, shares)
+        (totals, alone), (stored, starts, rows) = self._totals(q), self._postings(q)
         doubts, meetings = bits.none(out.shape), int(np.diff(starts)[self._classes].sum())
         # A sum's rounding, over what the bound leaves of the relative error.
         rounding = 2.0**-53 / (7e-6 if shortcut.single else 6e-13)
@@ -97,7 +106,7 @@ class Indexed:
             *self._entries,
             p.starts - p.starts[0],
             self._classes,
-            *self._packed(False, shares, alone),
+            *self._packed(False, stored / totals.take(rows), alone),
             starts,
             rows,
             parameters=[measure.settings.parameters[FACTOR], least or 0.5, rounding, diagonal],

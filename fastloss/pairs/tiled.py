@@ -2,10 +2,12 @@
 
 A product about a centre is sure of pairs that are not much nearer to each other than to it. Rows of
 p that are near each other form a *cluster* with a centre of its own, and the loss's formula settles
-what is left. All this follows from p alone, so equal rows of q get equal values, in any block.
+what is left. A *cloud* of near rows, with no gaps between clusters, is multiplied in float64.
+All this follows from p alone, so equal rows of q get equal values, in any block.
 """
 
 import math
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -27,6 +29,10 @@ _CACHED_BYTES, _BAND = 3 * 2**16, 96  # Of q, in the second-level cache; and row
 _PACKING, _ENTRY = 3, 2  # In effort: to pack a class of a row, and to write an entry.
 _PART = 2**20  # Entries of a cluster that are taken again at once. They stay in the cache.
 _DEPTH, _PIVOTS, _LEAST_CLUSTER = 3, 256, 4
+_LEAST_CLOUD, _SAMPLE, _SAMPLE_PIVOTS = 2 * 10**6, 96, 48  # Pairs, and rows, to look for one in.
+# Shares of all pairs from which float64 is faster: those that clusters would take again in vain,
+# and in rows so short that writing the result takes most of the time, those in doubt.
+_SPILL, _DOUBTS, _SHORT = 0.02, 0.004, 64
 _CLUSTER, _PAIR = 3e5, 30  # In classes of the loss's own formula: what each costs before any.
 _GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples spread evenly, and follow no period of the rows.
 
@@ -50,19 +56,26 @@ def _packed(shortcut: Shortcut, of_p: bool, rows: Array, picked: Array, centre: 
     return found if marked or of_p else found._replace(marks=found.marks[:, :0])
 
 
-def _sure_share(single: bool, classes: int) -> float:
+def _sure_share(classes: int, single_totals: bool, single_result: bool) -> float:
     """Of the rows' sizes. The worst case of each rounding adds up to a little under the bound."""
     runs = -(-classes // RUN)
     roundings = min(classes, RUN) + 2 * min(runs, RUNS) + 8
-    return roundings / 160 if single else (roundings + runs / RUNS + 80) / 7000
+    if single_totals:
+        return roundings / 160
+    return (roundings + runs / RUNS + 80) / (7e10 if single_result else 7000)
+
+
+def _spread_over(count: int, wanted: int) -> Array:
+    return (np.arange(wanted) * _GOLDEN % 1 * count).astype(int)
 
 
 class _Cluster:
     """Some rows of p, about their mean."""
 
-    def __init__(self, measure: Measure, rows: Array, picked: Array, depth: int = 0) -> None:
-        assert measure.shortcut
-        self._measure, self._shortcut, self._depth = measure, measure.shortcut, depth
+    def __init__(
+        self, measure: Measure, shortcut: Shortcut, rows: Array, picked: Array, depth: int = 0
+    ) -> None:
+        self._measure, self._shortcut, self._depth = measure, shortcut, depth
         self._rows, self._picked = rows, picked
         own = rows[picked] if depth else rows
         own = np.maximum(own, 0) if own.min() < 0 else own
@@ -79,9 +92,10 @@ class _Cluster:
         # Long tasks write whole rows, but there must be enough of them, and none too long.
         each = _BAND * q.features.shape[-1] * (classes * shortcut.effort + _ENTRY)
         across = max(1, min(panels * bands // 64, panels, int(2**25 / each)))
-        numbers = self._measure.settings.parameters[FACTOR], _sure_share(shortcut.single, classes)
+        factor, single = self._measure.settings.parameters[FACTOR], out.itemsize == 4
+        numbers = factor, _sure_share(classes, shortcut.single, single)
         unsure = jobs.run(
-            Tiles(shortcut, classes > RUN * RUNS),
+            Tiles(shortcut, classes > RUN * RUNS, single),
             bands * -(-panels // across),
             each * across,
             out,
@@ -92,6 +106,10 @@ class _Cluster:
         )
         return doubts if unsure else None
 
+    def doubts_against(self, pivots: Array) -> Array | None:
+        probe = np.empty((len(self._picked), len(pivots)), self._measure.dtype)
+        return self._tiles(self._rows, pivots, probe, bits.NO_DIAGONAL)
+
     @cached_property
     def _clusters(self) -> list[tuple[Array, _Cluster]]:
         """A row joins the first of some *pivots* that it is in doubt against."""
@@ -101,14 +119,13 @@ class _Cluster:
         if count < least * 2**self._depth or self._depth == _DEPTH or not self._shortcut.cancels:
             return []
         wanted = int(min(_PIVOTS, 2 * count / least + 8, count * others / 16 + 8))
-        pivots = self._picked[(np.arange(wanted) * _GOLDEN % 1 * count).astype(int)]
-        probe = np.empty((count, wanted), self._measure.dtype)
-        if (near := self._tiles(self._rows, pivots, probe, bits.NO_DIAGONAL)) is None:
+        pivots = self._picked[_spread_over(count, wanted)]
+        if (near := self.doubts_against(pivots)) is None:
             return []
         labels = bits.first(near)
         sizes = np.bincount(labels)[:wanted]
         members = (np.flatnonzero(labels == label) for label in np.flatnonzero(sizes >= least))
-        shared = self._measure, self._rows
+        shared = self._measure, self._shortcut, self._rows
         return [(own, _Cluster(*shared, self._picked[own], self._depth + 1)) for own in members]
 
     def fill(self, rows: Array, picked: Array, out: Array, diagonal: float) -> Array | None:
@@ -121,7 +138,7 @@ class _Cluster:
 
     def _settle(self, rows: Array, picked: Array, out: Array, doubts: Array, own: Array) -> None:
         """The doubts in its `own` rows of a larger block, a part of their columns at a time."""
-        every, job = bits.columns(doubts[own]), Merge(self._shortcut.single)
+        every, job = bits.columns(doubts[own]), Merge(out.itemsize == 4)
         places, most = np.empty_like(picked), max(64, _PART // len(own))
         while len(every):
             # A part ends with a word of the doubts.
@@ -136,11 +153,29 @@ class _Cluster:
             jobs.run(job, len(own), count * _ENTRY, *tables)
 
 
+def _is_cloud(measure: Measure, shortcut: Shortcut, rows: Array) -> bool:
+    """Whether many pairs are near, but not in clusters, whose rows are near the same pivots."""
+    if len(rows) * measure.shape[1] < _LEAST_CLOUD or len(rows) < 2 * _SAMPLE:
+        return False
+    sample, pivots = np.split(_spread_over(len(rows), _SAMPLE + _SAMPLE_PIVOTS), [_SAMPLE])
+    if (near := _Cluster(measure, shortcut, rows, sample, 1).doubts_against(pivots)) is None:
+        return False
+    if measure.classes <= _SHORT:
+        return float(np.bitwise_count(near).mean()) > _DOUBTS * _SAMPLE_PIVOTS
+    labels, unions = bits.first(near), np.zeros(65, np.uint64)
+    np.bitwise_or.at(unions, labels, near[:, 0])
+    return float(np.bitwise_count(unions[labels] ^ near[:, 0]).mean()) > _SPILL * _SAMPLE_PIVOTS
+
+
 class Tiled:
     def __init__(self, measure: Measure, p: Any) -> None:
         self._measure, self._p = measure, np.asarray(p)
         rows, self._invalid = self._table(0, self._p, False)
-        self._whole = _Cluster(measure, rows, np.arange(len(rows)))
+        shortcut = measure.shortcut
+        assert shortcut
+        if shortcut.single and shortcut.widens and _is_cloud(measure, shortcut, rows):
+            shortcut = replace(shortcut, single=False)
+        self._whole = _Cluster(measure, shortcut, rows, np.arange(len(rows)))
 
     def _table(self, side: int, rows: Array, logarithms: bool) -> tuple[Array, Array]:
         """With a stand-in for each invalid row, and their numbers."""

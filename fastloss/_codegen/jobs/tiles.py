@@ -8,6 +8,7 @@ from operator import add
 
 from ..simd.control import Variable, block, loop, retrying, when
 from ..simd.lanes import (
+    F32,
     F64,
     I32,
     I64,
@@ -68,6 +69,7 @@ class Tiles(Job):
 
     shortcut: Shortcut
     long: bool  # Whether there are more than RUN·RUNS classes.
+    single: bool  # Whether `out` is float32, which the totals need not be.
 
     def __call__(
         self,
@@ -81,7 +83,7 @@ class Tiles(Job):
         q_sums: Table,
         q_marks: Table,
     ) -> None:
-        shortcut, real = self.shortcut, self.shortcut.real
+        shortcut, real, result = self.shortcut, self.shortcut.real, F32 if self.single else F64
         height, width, size = shortcut.height, shortcut.panel(False)[0], size_of(real)
         down, across, cached = map(task.count, (P_PANELS, Q_PANELS, CACHED))
         bands = (p.length() + down - 1) // down
@@ -106,7 +108,7 @@ class Tiles(Job):
                 return totals[n], (sizes + (own + n * size).load(real)) * task.parameter(SHARE)
 
             def value(n: Lanes | int) -> Lanes:
-                return shortcut.finish(totals[n]) * task.parameter(FACTOR)
+                return (shortcut.finish(totals[n]) * task.parameter(FACTOR)).to(result)
 
             # A mask of several comparisons is slow, so their signs are gathered by a minimum.
             gaps = [total - least for total, least in map(margin, range(height))]
@@ -115,7 +117,7 @@ class Tiles(Job):
             with block() as end:
                 with when(sure & whole, likely=True):
                     for n in range(height):
-                        (out[first + n] + j * (width * size)).store(value(n))
+                        (out[first + n] + j * (width * size_of(result))).store(value(n))
                     end.leave()
                 with loop(0, minimum(out.length() - first, height)) as row:
                     total, least = margin(row)
