@@ -179,6 +179,8 @@ def test_tables_of_many_columns(rng, set_threads):
         (da.from_array(a), xr.DataArray(b)),
     ):
         assert fl.drift(*pair).psi.tolist() == expected
+    filtered = pd.DataFrame({"count": [3, 4]}, [7, 2])
+    assert fl.drift(filtered, filtered).columns == ["count"]
     mixed = [[1.5, "a"], [2.5, "b"]]
     assert fl.drift(mixed, np.rec.fromrecords(mixed)).psi.tolist() == [0, 0]
 
@@ -201,6 +203,7 @@ def test_slips(rng):
         (([1, 2], np.array(["2020"], "M8")), {}, "holds dates"),
         (({"a": 3, "b": 1}, {"a": 1, "b": 1}), {}, "one value a sample"),
         ((pd.Series(list("aab")).value_counts(),) * 2, {}, "counts, and not raw samples"),
+        ((pl.Series(list("aab")).value_counts(),) * 2, {}, "counts, and not raw samples"),
         ((pd.DataFrame(x, columns=list("aabc")),) * 2, {}, "twice"),
         ((pd.DataFrame(x)[[1, 0, 2, 3]], x), {}, "by number or by position"),
         ((xr.DataArray(x, dims=["a", "b"]), xr.DataArray(x, dims=["b", "a"])), {}, "dimensions"),

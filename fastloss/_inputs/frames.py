@@ -17,7 +17,7 @@ from .errors import InputTypeError, InputValueError
 from .names import Names, are_equal, show
 
 _LIBRARIES = "pandas", "polars", "pyarrow", "xarray"
-_COUNTS = "count", "proportion"  # What `value_counts` calls its result.
+COUNTS = "count", "proportion"  # What `value_counts` calls its result.
 
 
 @dataclass
@@ -111,7 +111,7 @@ def _pandas(name: str, value: Any) -> Held:
     if isinstance(value, pandas.DataFrame | pandas.Series):
         held.names[0] = _index(value.index)
         held.tallied = (
-            value.ndim == 1 and value.name in _COUNTS and not isinstance(held.names[0], range)
+            value.ndim == 1 and value.name in COUNTS and not isinstance(held.names[0], range)
         )
     return held
 

@@ -61,10 +61,6 @@ def held_column(name: str, value: Any) -> Held:
     if isinstance(value, Logits):
         raise TypeError(f"{name} is Logits, but drift takes raw samples")
     held = hold(name, value)
-    if held.tallied:
-        raise ValueError(
-            f"{name} holds counts, and not raw samples: jeffreys_divergence gives their PSI"
-        )
     if isinstance(value, list | tuple) and held.values.dtype.kind in "SU":
         held.values = np.array(value, object)  # NumPy has made text of any number or NaN.
     return held

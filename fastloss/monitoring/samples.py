@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .._inputs import names
-from .._inputs.frames import Held
+from .._inputs.frames import COUNTS, Held
 from .columns import Taken, held_column
 
 
@@ -12,6 +12,13 @@ class Sample(NamedTuple):
     columns: list[Any]
     titles: names.Names | None  # None for a single column.
     dims: Any = None
+
+
+def _counted(name: str, otherwise: str) -> ValueError:
+    return ValueError(
+        f"{name} looks like counts, and not raw samples: jeffreys_divergence gives their PSI. If "
+        f"they are samples, {otherwise}"
+    )
 
 
 def _split(name: str, value: Any) -> Sample:
@@ -30,6 +37,8 @@ def _split(name: str, value: Any) -> Sample:
     held = held_column(name, value)
     if len(held.shape) not in (1, 2):
         raise ValueError(f"{name} has shape {held.shape}, but must be a column, or rows of columns")
+    if held.tallied:
+        raise _counted(name, "pass its to_numpy()")
     if len(held.shape) == 1:
         return Sample([Taken(held, value)], None)
     if held.shape[0] == 1 < held.shape[1] and not held.names:
@@ -43,6 +52,8 @@ def _split(name: str, value: Any) -> Sample:
 def matched(reference: Any, current: Any) -> tuple[list[Any] | None, list[tuple[Any, Any]]]:
     """The columns' titles, unless there is just one, and their pairs in the reference's order."""
     a, b = _split("reference", reference), _split("current", current)
+    if a.titles is not None and len(a.titles) == 2 and a.titles[1] in COUNTS:
+        raise _counted("reference", f"rename the column {a.titles[1]!r}")
     if a.dims and b.dims and a.dims != b.dims:
         raise ValueError(f"reference has the dimensions {a.dims}, but current has {b.dims}")
     if not (names.is_unnamed(a.titles) or names.is_unnamed(b.titles)):
