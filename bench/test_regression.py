@@ -35,9 +35,9 @@ def test_call(case, timed):
     timed(call, 20 if case.size < 1000 else 2 if case.size < 10**6 else 1)
 
 
-@pytest.mark.parametrize("name", MANY)
-def test_many_against_many(name, timed):
-    timed(partial(MANY[name], np.random.default_rng(0).dirichlet(np.ones(100), 300)), 1)
+@pytest.mark.parametrize("function", MANY)
+def test_many_against_many(function, timed):
+    timed(partial(MANY[function], np.random.default_rng(0).dirichlet(np.ones(100), 300)), 1)
 
 
 @pytest.fixture
@@ -71,6 +71,5 @@ def test_every_public_function_is_covered():
         "lang",
     }
     untimed = {"get_num_threads", "set_num_threads", "load", "scorer", "boosting_objective"}
-    assert {case.function for case in CASES} | MANY.keys() == set(
-        fl.__all__
-    ) - through_options - untimed
+    covered = {case.function for case in CASES} | MANY.keys()
+    assert covered == set(fl.__all__) - through_options - untimed
