@@ -21,6 +21,7 @@ class Contest(NamedTuple):
     calls: int = 1  # That one timing holds.
     # How far the peer may be off, over the largest value. None if it has other input.
     tolerance: float | None = 1e-6
+    rest: float = 0.01  # Seconds between two turns.
 
 
 class Result(NamedTuple):
@@ -49,7 +50,9 @@ def results(topics: Topics, names: Iterable[str] = (), shrink: int = 1) -> Itera
         del found, expected
         calls = {OURS: contest.ours, contest.peer: contest.theirs, LIMIT: contest.limit}
         if shrink == 1:
-            seconds = best_times({name: call for name, call in calls.items() if call}, 8)
+            seconds = best_times(
+                {name: call for name, call in calls.items() if call}, 8, contest.rest
+            )
             each = {name: time / contest.calls for name, time in seconds.items()}
             yield Result(*contest[:3], each)
 

@@ -91,6 +91,7 @@ def _products(shrink: int) -> Iterator[Contest]:
                 partial(fl.pairwise, measure, *pair),
                 partial(product, *pair),
                 tolerance=None,
+                rest=0.2,  # OpenBLAS's threads spin for about 0.1 s after a product.
             )
 
 

@@ -24,14 +24,16 @@ def contender(name: str, case: Case, inputs: Inputs) -> Callable[[], Any]:
     return limit(read, leaves(ours(case, inputs)()))
 
 
-def best_times(calls: Mapping[str, Callable[[], Any]], rounds: int = 3) -> dict[str, float]:
+def best_times(
+    calls: Mapping[str, Callable[[], Any]], rounds: int = 3, rest: float = 0.01
+) -> dict[str, float]:
     """The least time of each call, in seconds."""
     best = dict.fromkeys(calls, math.inf)
     for turn in range(rounds):
         for name, call in calls.items():
             if turn and best[name] > 10 * sorted(best.values())[:3][-1]:
                 continue  # Too far behind to matter.
-            time.sleep(0.01)  # Let the last contender's threads stop spinning.
+            time.sleep(rest)  # Let the last contender's threads stop spinning.
             # Twice at least: in a virtual machine, fresh memory can be ten times slower.
             calls_made, repeats, until = 0, 1, time.perf_counter() + 0.06
             while (start := time.perf_counter()) < until or (calls_made < 2 and not turn):
