@@ -237,6 +237,12 @@ def test_pairwise_in_other_ways(rng):
     assert set(fl.pairwise(JS, p, base=2)[apart]) == {1}
     assert_allclose(fl.pairwise(spread, p), aligned(spread, dense, dense, normalize=True), 1e-12)
     assert_allclose(fl.pairwise(spread, p, dense), fl.pairwise(spread, p), 1e-12)
+    thin, centres = (
+        sparse.csr_array(dense * (np.arange(400) < 3) + np.eye(30, 400, dtype=int)),
+        dense[:4] + 1,
+    )
+    expected = aligned(KL, thin.toarray(), centres, normalize=True)
+    assert_allclose(fl.pairwise(KL, thin, sparse.csr_array(centres)), expected, 1e-12)
     assert_allclose(fl.pairwise(KL, full), fl.pairwise(KL, full.toarray()), 1e-12)
     assert_allclose(
         fl.pairwise(JS, p, da.from_array(dense, 7)).compute(), fl.pairwise(JS, p), 1e-12

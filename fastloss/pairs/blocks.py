@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from .._inputs.arrays import Array
-from .._inputs.sparse import Sparse
 from ..lang.pairs import can_lump
 from . import doubts as bits
 from .indexed import Indexed
@@ -54,7 +53,8 @@ class _OneByOne:
 
     def fill(self, q: Any, out: Array, diagonal: float) -> bool:
         measure = self._measure
-        rows = [x if type(x) is Sparse else np.asarray(x) for x in (self._p, q)]
+        sides = zip((self._p, q), measure.fullness, strict=True)
+        rows = [x if full < _FULL else np.asarray(x) for x, full in sides]
         return measure.fill(
             measure.sides(*rows), measure.classes, out, bits.every(out.shape, diagonal)
         )
@@ -81,7 +81,7 @@ class Blocks:
         self._method, classes = _method(measure), measure.classes
         stored = self._method in (Indexed, _OneByOne)
         p_length, q_length = (
-            x.mean_length + 1 if stored and type(x) is Sparse else classes for x in (p, q)
+            full * classes + 1 if stored and full < _FULL else classes for full in measure.fullness
         )
         self.bands = cut(p.shape[0], min(MOST_ROWS, _P_VALUES / p_length))
         self._width = max(_Q_VALUES / q_length, 16 * (self._method is Tiled))
@@ -114,10 +114,10 @@ class Blocks:
 
 def _method(measure: Measure) -> Callable[[Measure, Any], Filler]:
     """It follows from the whole problem, so that no entry depends on its block."""
-    fullest = max(measure.fullness, default=1) if measure.is_plain else 1
-    if len(measure.fullness) == 2 and fullest < _FULL:
+    least, most = sorted(measure.fullness) if measure.is_plain else (1, 1)
+    if most < _FULL:
         return Indexed if measure.shortcut else _OneByOne
-    if fullest < _FULL_BESIDE_DENSE and can_lump(measure.loss, measure.options["normalize"]):
+    if least < _FULL_BESIDE_DENSE and can_lump(measure.loss, measure.options["normalize"]):
         return _OneByOne
     (n, m), classes = measure.shape, measure.classes
     repays = min(n, m) >= _FEWEST_ROWS and n * m * classes >= _FEWEST_VALUES

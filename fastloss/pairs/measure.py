@@ -43,7 +43,7 @@ class Measure(Paired):
         super().__init__(loss, options, self.sides(p, q))
         self.shape, self.classes = (p.shape[0], q.shape[0]), p.shape[1]
         self._sparse = [o.name for o, x in zip(origins, (p, q), strict=True) if type(x) is Sparse]
-        self.fullness = [x.mean_length / self.classes for x in (p, q) if type(x) is Sparse]
+        self.fullness = [x.mean_length / self.classes if type(x) is Sparse else 1 for x in (p, q)]
         inputs = {
             name: Input((2, self.classes), x.dtype, origin.temperature is not None)
             for name, origin, x in zip(loss.sides, origins, (p, q), strict=True)

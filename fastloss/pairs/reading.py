@@ -30,9 +30,8 @@ def _checked(caller: str, measure: Callable[..., Any], options: Any) -> tuple[Ro
     for name in options.keys() & UNOFFERED:
         raise ValueError(f"{caller} takes no {name}: it has a value for each pair of distributions")
     options = with_defaults(loss, options)
-    return loss, options | {
-        "normalize": choice("normalize", options["normalize"], None, True, False)
-    }
+    options["normalize"] = choice("normalize", options["normalize"], None, True, False)
+    return loss, options
 
 
 def _argument(caller: str, name: str, value: Any, axis: Any) -> Argument:
