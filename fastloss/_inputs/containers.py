@@ -1,5 +1,6 @@
 """See any container of numbers as a NumPy array, without a copy where its memory allows."""
 
+import math
 import numbers
 import sys
 from collections.abc import Sequence
@@ -21,6 +22,11 @@ _HOST_DEVICES = 1, 3, 11  # DLPack's numbers for main memory, plain or pinned.
 def is_lazy(value: Any) -> bool:
     dask = sys.modules.get("dask.array")
     return isinstance(value, getattr(dask, "Array", ()))
+
+
+def refuse_unknown_lengths(name: str, shape: Sequence[float]) -> None:
+    if any(map(math.isnan, shape)):
+        raise ValueError(f"{name} has chunks of unknown size: call its compute_chunk_sizes()")
 
 
 def _masked(name: str, whole: bool, logits: bool, fill: str, kept: str) -> InputTypeError:

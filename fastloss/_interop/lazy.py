@@ -4,7 +4,7 @@ import itertools
 import math
 import mmap
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,11 +15,11 @@ import numpy as np
 from .._codegen.float_mode import in_standard_mode
 from .._codegen.formula import Derivative
 from .._inputs.arrays import Array
-from .._inputs.containers import is_lazy
+from .._inputs.containers import is_lazy, refuse_unknown_lengths
 from .._inputs.errors import InputError, InvalidValueError
 from .._inputs.logits import Logits
 from .._runtime import dispatch, gradients, groups, results, threads
-from .._runtime.call import COTANGENT, GROUPS, Request, Shape
+from .._runtime.call import COTANGENT, GROUPS, Ambiguity, Request, Shape
 from .roles import Roles
 
 Translate = Callable[[InvalidValueError], InvalidValueError] | None
@@ -99,10 +99,7 @@ class _Graph:
         read = {name: dispatch.read(name, value) for name, value in given.items()}
         self._loss, self.inputs = loss, {name: entry[1] for name, entry in read.items()}
         for name, described in self.inputs.items():
-            if any(map(math.isnan, described.shape)):
-                raise ValueError(
-                    f"{name} has chunks of unknown size: call its compute_chunk_sizes()"
-                )
+            refuse_unknown_lengths(name, described.shape)
         self._values = dict(zip(loss.keywords, values, strict=True))
         self._temperatures = {n: x.temperature for n, x in given.items() if isinstance(x, Logits)}
         self.call = loss.bind(self.inputs, loss.settle(values, self._temperatures), request)
@@ -125,9 +122,7 @@ class _Graph:
         assert ambiguity
         literals = {name: da.asarray(value) for name, value in self._literals.items()}
         found = ambiguity.flags_of(literals | self._arrays)
-        return found.map_blocks(
-            partial(_refuse, self._loss, ambiguity.errors), meta=np.empty((), int)
-        )
+        return found.map_blocks(partial(_refuse, self._loss, ambiguity), meta=np.empty((), int))
 
     @property
     def groups(self) -> Any:
@@ -212,10 +207,12 @@ def _first(block: Array, _: Any) -> Array:
     return block
 
 
-def _refuse(loss: Roles, errors: Mapping[int, Callable[[], InputError]], flags: Any) -> Any:
-    if make_error := errors.get(int(flags)):
-        (error := make_error()).keep(loss.offered)
-        raise error
+def _refuse(loss: Roles, ambiguity: Ambiguity, flags: Any) -> Any:
+    try:
+        ambiguity.check(flags)
+    except InputError as error:
+        error.keep(loss.offered)
+        raise
     return flags
 
 

@@ -80,8 +80,8 @@ class Ambiguity(NamedTuple):
     errors: Mapping[int, Callable[[], InputError]]
     flags_of: Callable[[Mapping[str, Any]], Any]  # The same flags, without a kernel.
 
-    def check(self, arrays: Mapping[str, Any]) -> None:
-        if unclear := self.errors.get(int(self.flags_of(arrays))):
+    def check(self, flags: Any) -> None:
+        if unclear := self.errors.get(int(flags)):
             raise unclear()
 
 

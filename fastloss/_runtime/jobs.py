@@ -30,9 +30,13 @@ def aligned(shape: tuple[int, ...], dtype: str) -> Array:
     return memory[-memory.ctypes.data % CACHE_LINE :][:size].view(dtype).reshape(shape)
 
 
+def _useful_threads(tasks: int, effort: float) -> int:
+    return min(tasks, int(tasks * effort) // _THREAD)
+
+
 def thread_count(tasks: int, effort: float) -> int:
     """How many will share so many tasks, each with the effort of so many elements."""
-    return threads.gather(min(tasks, int(tasks * effort) // _THREAD))[1] + 1
+    return threads.gather(_useful_threads(tasks, effort))[1] + 1
 
 
 def launch(
@@ -46,7 +50,7 @@ def launch(
     most_threads: int = 0,
 ) -> bool:
     effort = int(effort) + 1
-    team, helpers = threads.gather(most_threads or min(tasks, tasks * effort // _THREAD))
+    team, helpers = threads.gather(most_threads or _useful_threads(tasks, effort))
     header, numbers, status = header.copy(), np.array(parameters, float), 0
     header[Header.RELEASES_GIL] = tasks * effort > _WITHOUT_GIL
     # A thread prefetches what follows its own task, so it should take many in a row.

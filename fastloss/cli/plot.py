@@ -11,7 +11,7 @@ import numpy as np
 from .._inputs.arrays import Array
 from .._launch import printable
 from ..evaluate.figures import stderr_of
-from ..files.refusal import RefusalError, needing
+from ..files.refusal import check_destination, needing
 
 _MOST_ROWS, _HUGE = 10**6, 1e6
 _MODEL, _REFERENCE = ("model", "tab:blue"), ("reference", "tab:orange")
@@ -37,10 +37,7 @@ class Plot:
             from matplotlib.figure import Figure
 
         self._figure, self._path = Figure(layout="constrained"), path
-        if path.suffix.lower() not in (".png", ".svg", ".pdf") or path.is_dir():
-            raise RefusalError(f"--plot needs a .png, .svg or .pdf file, not {str(path)!r}")
-        if not path.parent.is_dir():
-            raise RefusalError(f"--plot cannot write into {str(path.parent)!r}: no such folder")
+        check_destination("--plot", path, ".png", ".svg", ".pdf")
         self._share, self._rng = min(1, _MOST_ROWS / max(1, rows)), np.random.default_rng(0)
         self._columns: defaultdict[tuple[str, str], list[Array]] = defaultdict(list)
 

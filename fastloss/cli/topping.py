@@ -11,7 +11,7 @@ from .._inputs.errors import InvalidValueError
 from .._inputs.logits import Logits
 from .._inputs.top_k import TopK
 from .._interop.blocks import Block, cut
-from ..files.refusal import RefusalError
+from ..files.refusal import RefusalError, check_destination
 from ..files.shard import Shard
 from ..files.sources import open_source
 from ..files.top import write_top
@@ -51,10 +51,7 @@ def keep_top(given: argparse.Namespace) -> int:
         check_rows(mask, mask.shape, shard, "a mask")
     if given.k > (classes := given.classes or steps[0][0].shape[-1]):
         raise RefusalError(f"-k is {given.k}, but {steps[0][0].name} has only {classes} classes")
-    if path.suffix.lower() != ".safetensors" or path.is_dir():
-        raise RefusalError(f"-o needs a .safetensors file, not {str(path)!r}")
-    if not path.parent.is_dir():
-        raise RefusalError(f"-o cannot write into {str(path.parent)!r}: no such folder")
+    check_destination("-o", path, ".safetensors")
     if path.exists() and any(path.samefile(shard.path) for step in steps for shard in step):
         raise RefusalError(f"-o would replace {str(path)!r}, which is an input")
 

@@ -3,10 +3,19 @@
 import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 
 class RefusalError(ValueError):
     pass
+
+
+def check_destination(option: str, path: Path, *suffixes: str) -> None:
+    if path.suffix.lower() not in suffixes or path.is_dir():
+        kinds = " or ".join(filter(None, (", ".join(suffixes[:-1]), suffixes[-1])))
+        raise RefusalError(f"{option} needs a {kinds} file, not {str(path)!r}")
+    if not path.parent.is_dir():
+        raise RefusalError(f"{option} cannot write into {str(path.parent)!r}: no such folder")
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from .._codegen.jobs.pairs import Pairs, Side
 from .._inputs.arrays import Array, as_plain, result_dtype, storage_of
 from .._inputs.logits import Logits
 from .._inputs.sparse import Sparse
-from .._interop.blocks import DECODED_VALUES
+from .._interop.blocks import DECODED_VALUES, like
 from .._runtime import jobs
 from .._runtime.call import Call, Input, Request, Settings
 from .rows import Rowwise
@@ -67,7 +67,7 @@ def can_lump(loss: Rowwise, normalize: Any) -> bool:
 
 def _picked(rows: Any, numbers: Array) -> Any:
     if isinstance(rows, Logits):
-        return Logits(_picked(rows.values, numbers), rows.temperature)
+        return like(rows, _picked(rows.values, numbers))
     numbers = np.minimum(numbers, rows.shape[0] - 1)
     return rows.dense(numbers) if isinstance(rows, Sparse) else rows[numbers]
 

@@ -47,7 +47,7 @@ def run(
     """As `dispatch.run`. Where the work is as large as dense rows, it is left to `blocks`."""
     given, arrays, settings, call = blocks.bound(loss, arguments, values, request)
     if call.ambiguity:
-        call.ambiguity.check(arrays)
+        call.ambiguity.check(call.ambiguity.flags_of(arrays))
     options, sides = dict(zip(loss.keywords, values, strict=True)), None
     if request.kind in ("value", "moments") and reads_stored_entries(loss, call):
         sides = _sides(loss, call, given, arrays, options["normalize"])

@@ -59,7 +59,7 @@ class Measure(Paired):
         self.shortcut = loss.shortcut(single, self.settings.parameters) if usual else None
         if call.ambiguity and not is_lazy(p):
             try:
-                call.ambiguity.check({"p": p})
+                call.ambiguity.check(call.ambiguity.flags_of({"p": p}))
             except InputError as error:
                 error.keep(self._offered)
                 raise

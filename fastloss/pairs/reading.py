@@ -1,13 +1,12 @@
 """Read the arguments of `pairwise` and `nearest`: two sets of rows that share their classes."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from .._inputs import cures, names, tensors
-from .._inputs.containers import is_lazy
+from .._inputs.containers import is_lazy, refuse_unknown_lengths
 from .._inputs.errors import InputError, InputValueError
 from .._inputs.options import axis_number, choice
 from .._inputs.sparse import Sparse, is_sparse
@@ -46,8 +45,7 @@ def _argument(caller: str, name: str, value: Any, axis: Any) -> Argument:
             f"{name} has shape {argument.shape}, but {caller} takes one row, or rows in two "
             "dimensions" + ": reshape it" * bool(argument.ndim)
         )
-    if any(map(math.isnan, argument.shape)):
-        raise ValueError(f"{name} has chunks of unknown size: call its compute_chunk_sizes()")
+    refuse_unknown_lengths(name, argument.shape)
     return argument
 
 

@@ -3,19 +3,33 @@
 import math
 from dataclasses import dataclass
 
-from ..scans.rankings import ordered
+from ..scans.rankings import Entry, ordered, replace_root
 from ..simd import target
-from ..simd.control import Variable, block, each_bit, loop, repeat, when
-from ..simd.lanes import F32, F64, I32, I64, Lanes, constant, iota, is_nan, size_of, where
+from ..simd.control import Variable, block, each_bit, loop, when
+from ..simd.lanes import F32, F64, I32, I64, Lanes, iota, is_nan, size_of, where
 from .job import Job, Table, Task
 
 VACANT = 2**63 - 1  # The bits of a NaN that comes after any other.
 FIRST_COLUMN, DIAGONAL = range(2)  # Parameters. The second is the column to skip in row 0.
-type _Entry = tuple[Lanes, Lanes]
 
 
-def _follows(a: _Entry, b: _Entry) -> Lanes:
-    return (a[0] > b[0]) | a[0].equals(b[0]) & (a[1] > b[1])
+class _Kept:
+    """A row's entries, whose values are read as integers of the same order."""
+
+    def __init__(self, values: Table, columns: Table, row: Lanes) -> None:
+        self._values, self._columns, self._row = values, columns, row
+
+    def __getitem__(self, place: Lanes | int) -> Entry:
+        index = self._row, place
+        return ordered(self._values[index].load(I64)), self._columns[index].load(I64)
+
+    def __setitem__(self, place: Lanes, entry: Entry) -> None:
+        self._values[self._row, place].store(ordered(entry[0]))
+        self._columns[self._row, place].store(entry[1])
+
+
+def _is_nearer(a: Entry, b: Entry) -> Lanes:
+    return (a[0] < b[0]) | a[0].equals(b[0]) & (a[1] < b[1])
 
 
 @dataclass(frozen=True)
@@ -31,27 +45,14 @@ class Offer(Job):
         real, row = F32 if self.single else F64, task.number
         size, count, own = size_of(real), entries.length(1), row + task.count(DIAGONAL)
         width, start = 2 * target.register_bytes() // size, entries[row]
-
-        def entry(place: Lanes) -> _Entry:
-            return ordered(values[row, place].load(I64)), columns[row, place].load(I64)
-
-        def put(place: Lanes, new: _Entry) -> None:
-            values[row, place].store(ordered(new[0]))
-            columns[row, place].store(new[1])
+        kept = _Kept(values, columns, row)
 
         def offer(column: Lanes) -> None:
-            value, place = (start + column * size).load(real).to(F64), Variable.of(constant(0, I64))
+            value = (start + column * size).load(real).to(F64)
             key = ordered(where(is_nan(value), math.nan, value + 0.0).bits())
-            new, k = (key, column + task.count(FIRST_COLUMN)), values.length(1)
-            with when((key < entry(place.get())[0]) & ~new[1].equals(own)):
-                with block() as end, repeat(lambda: place.get() * 2 + 1 < k):
-                    left = place.get() * 2 + 1
-                    right = where(left + 1 < k, left + 1, left)
-                    child = where(_follows(entry(right), entry(left)), right, left)
-                    end.leave_if(_follows(new, entry(child)))
-                    put(place.get(), entry(child))
-                    place.set(child)
-                put(place.get(), new)
+            number = column + task.count(FIRST_COLUMN)
+            with when((key < kept[0][0]) & ~number.equals(own)):
+                replace_root(kept, (key, number), values.length(1), _is_nearer)
                 bar.set(values[row].load(F64).to(real))
 
         bar = Variable.of(values[row].load(F64).to(real))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import add
 
-from ..simd.control import Variable, block, loop, retrying, when
+from ..simd.control import Variable, block, expose, loop, retrying, when
 from ..simd.lanes import (
     F32,
     F64,
@@ -158,7 +158,7 @@ class Tiles(Job):
                     kept.set(shortcut.add(kept.get(), ours, theirs))
                 position.set(position.get() + 1)
                 again(position.get() < stop)
-            totals.start.expose()
+            expose(totals.start.ir)
             for n, kept in enumerate(sums):
                 totals[top + n] += kept.get()
 

@@ -4,12 +4,16 @@ A larger value comes first, and of equal ones the earlier class. Both raise the 
 later entry must exceed.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 from ..simd import target
 from ..simd.control import Variable, block, loop, repeat, when
 from ..simd.lanes import BOOL, I64, Kind, Lanes, constant, iota, minimum, size_of, where
 from ..simd.memory import Address
 
 type Entry = tuple[Lanes, Lanes]  # A value and its class.
+type Order = Callable[[Entry, Entry], Lanes]
 MOST_COUNTED = 128  # Beyond this k, comparing each with each costs more than a heap.
 
 
@@ -35,29 +39,31 @@ def _precedes(a: Entry, b: Entry) -> Lanes:
     return (a[0] > b[0]) | a[0].equals(b[0]) & (a[1] < b[1])
 
 
+def replace_root(entries: Any, entry: Entry, size: Lanes, precedes: Order = _precedes) -> None:
+    """Of a heap whose root is the entry that comes last. `entries` is indexed by place."""
+    place = Variable.of(constant(0, I64))
+    with block() as end, repeat(lambda: constant(1, BOOL)):
+        left = place.get() * 2 + 1
+        end.leave_if(left >= size)
+        right = minimum(left + 1, size - 1)
+        child = where(precedes(entries[left], entries[right]), right, left)
+        end.leave_if(~precedes(entry, entries[child]))
+        entries[place.get()] = entries[child]
+        place.set(child)
+    entries[place.get()] = entry
+
+
 class Heap:
-    """Its root is the entry that comes last. It needs 16 bytes of scratch an entry."""
+    """It needs 16 bytes of scratch an entry."""
 
     def __init__(self, scratch: Address, k: Lanes, bar: Variable) -> None:
         self._entries, self._k, self._bar = _Entries(scratch, k, bar.get().kind), k, bar
         with loop(0, k) as place:
             self._entries[place] = bar.get(), constant(-1, I64)
 
-    def _replace_root(self, entry: Entry, size: Lanes) -> None:
-        entries, place = self._entries, Variable.of(constant(0, I64))
-        with block() as end, repeat(lambda: constant(1, BOOL)):
-            left = place.get() * 2 + 1
-            end.leave_if(left >= size)
-            right = minimum(left + 1, size - 1)
-            child = where(_precedes(entries[left], entries[right]), right, left)
-            end.leave_if(~_precedes(entry, entries[child]))
-            entries[place.get()] = entries[child]
-            place.set(child)
-        entries[place.get()] = entry
-
     def offer(self, entry: Entry) -> None:
         with when(entry[0] > self._bar.get()):
-            self._replace_root(entry, self._k)
+            replace_root(self._entries, entry, self._k)
             self._bar.set(self._entries[0][0])
 
     def make_room(self) -> None:
@@ -68,7 +74,7 @@ class Heap:
         with loop(1, self._k) as done:
             last = self._entries[self._k - done]
             self._entries[self._k - done] = self._entries[0]
-            self._replace_root(last, self._k - done)
+            replace_root(self._entries, last, self._k - done)
         return self._entries, self._k
 
 

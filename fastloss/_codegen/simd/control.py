@@ -15,6 +15,12 @@ def stack_slot(llvm_type: Any) -> Any:
         return builder().alloca(llvm_type)
 
 
+def expose(pointer: Any) -> None:
+    """LLVM must take it that what lies there is read and changed here, and so keep it in memory."""
+    signature = ir.FunctionType(ir.VoidType(), [pointer.type])
+    builder().asm(signature, "", "r", [pointer], side_effect=True)
+
+
 class Variable:
     """A value that branches and loops can change. LLVM keeps it in registers."""
 
@@ -24,8 +30,7 @@ class Variable:
 
     def evict(self) -> Variable:
         """Keep it in memory instead, which leaves the registers to the loops that it outlives."""
-        signature = ir.FunctionType(ir.VoidType(), [self._slot.type])
-        builder().asm(signature, "", "r", [self._slot], side_effect=True)
+        expose(self._slot)
         return self
 
     @classmethod

@@ -76,11 +76,6 @@ class Address:
     def _each(self, offsets: Lanes) -> Any:
         return builder().inttoptr((offsets + self.number()).ir, shaped(POINTER, offsets.width))
 
-    def expose(self) -> None:
-        """From here on, LLVM may not take what lies at this address to be in its registers."""
-        signature = ir.FunctionType(ir.VoidType(), [self.ir.type])
-        builder().asm(signature, "", "r,~{memory}", [self.ir], side_effect=True)
-
     def prefetch(self) -> None:
         """Ask for a line in the second-level cache. This never faults, wherever it points."""
         call("llvm.prefetch.p0", ir.VoidType(), self.ir, I32(0), I32(2), I32(1))
