@@ -55,6 +55,14 @@ def test_temperatures_strides_and_every_length(rng, no_python):
             oracle.assert_accurate(found, exact, "kl_divergence")
 
 
+def test_every_element_counts_at_the_ends_of_staged_runs(rng, no_python):
+    kl = compiled("kl_divergence", 2)
+    for count in (size + more for size in (32, 64, 128, 512, 1024, 4096) for more in (-1, 0, 1)):
+        columns = rng.dirichlet(np.ones(count), 2).T.copy()
+        for p, q in columns.T, columns.T.copy():
+            assert_allclose(kl(p, q), special.rel_entr(p, q).sum(), 1e-12)
+
+
 def test_a_long_row_does_not_drift(dtype):
     p = np.full(3_000_001, 1 / 3_000_001, dtype)
     oracle.assert_accurate(dtype.type(compiled("entropy", 1)(p)), mp.log(len(p)))

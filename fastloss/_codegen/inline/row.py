@@ -26,8 +26,9 @@ from ..simd.lanes import (
     where,
 )
 from ..simd.memory import Address
+from ..simd.stages import BUFFER_BYTES, Stages
 from ..state import State
-from ..step import VisitedStep
+from ..step import StagedStep, VisitedStep
 
 
 class Vector(NamedTuple):
@@ -58,8 +59,14 @@ class _Steps:
         with loop(first, vector.length) as index:
             (self._tail + (index - first) * size).store(vector.at(index).load(kind))
 
+    def load_whole(self, step: Lanes, real: Kind) -> Lanes:
+        return self._load(step, real, constant(1, BOOL))
+
     def load(self, step: Lanes, real: Kind) -> Lanes:
-        vector, whole = self._vector, step < self._whole
+        return self._load(step, real, step < self._whole)
+
+    def _load(self, step: Lanes, real: Kind, whole: Lanes) -> Lanes:
+        vector = self._vector
         place = self._tail.unless(whole, vector.at(step * self._width))
         if vector.stride is None:
             return place.load(vector.kind, self._width).to(real)
@@ -86,6 +93,7 @@ class OneRow:
         registers = 2 if len(self.vectors) == 1 else 1
         self._width = registers * target.register_bytes() // size_of(self.real)
         self.active = constant(1, BOOL, self._width)
+        self._carried = Address.on_stack(BUFFER_BYTES)
 
     def parameter(self, name: str) -> Lanes:
         return self.numbers[name]
@@ -108,8 +116,25 @@ class OneRow:
         totals = {key: Variable.of(constant(state.initial[key], F64)) for key in state.summed}
         lost = {key: Variable.of(constant(0, F64)) for key in state.sums if real == F64}
         length = CAREFUL_RUN if state.careful else RUN
-        with loop(0, steps, length) as first:
-            kept = {key: Variable.of(constant(state.initial[key], real, width)) for key in totals}
+
+        def take(kept: Mapping[str, Variable]) -> None:
+            for key, total in totals.items():
+                term, old = state.fold(key, kept[key].get()).to(F64), total.get()
+                total.set(state.combine(key, old, term))
+                if key in lost:  # What the addition rounded off, which is added at the end.
+                    lost[key].set(lost[key].get() + (term - (total.get() - old)))
+
+        staged = steps.like(0)
+        if real == F64 and not self.precise:
+            staged = stored // (RUN * width) * RUN
+            with loop(0, staged, RUN * RUN) as first:
+                take(
+                    self._in_stages(
+                        state, sources, peaks, first, minimum(first + RUN * RUN, staged)
+                    )
+                )
+        with loop(staged, steps, length) as first:
+            kept = self._fresh(state)
             with loop(first, minimum(first + length, steps)) as step:
                 values = {name: source.load(step, real) for name, source in sources.items()}
                 index = iota(I32, width).to(real) + step * width
@@ -118,11 +143,7 @@ class OneRow:
                 for key, (apply, parts) in (at.terms | at.lows).items():
                     new = apply(old := kept[key].get(), *parts)
                     kept[key].set(where(inside, new, old) if state.masked else new)
-            for key, total in totals.items():
-                term, old = state.fold(key, kept[key].get()).to(F64), total.get()
-                total.set(state.combine(key, old, term))
-                if key in lost:  # What the addition rounded off, which is added at the end.
-                    lost[key].set(lost[key].get() + (term - (total.get() - old)))
+            take(kept)
         found = {key: total.get() for key, total in totals.items()}
         with when(steps > length):
             for key, error in lost.items():
@@ -133,6 +154,29 @@ class OneRow:
         found = {key: total.get() for key, total in totals.items()}
         found |= {peak_key(name): first_lane(peak) for name, peak in peaks.items()}
         return {key: x.to(F64 if wide else real).spread(width) for key, x in found.items()}
+
+    def _fresh(self, state: State) -> dict[str, Variable]:
+        full = partial(constant, kind=self.real, width=self._width)
+        return {key: Variable.of(full(state.initial[key])) for key in state.summed}
+
+    def _in_stages(
+        self, state: State, sources: Mapping[str, _Steps], peaks: Named, start: Lanes, stop: Lanes
+    ) -> dict[str, Variable]:
+        """Some whole runs. Stages hide float64's long chains, but would slow a short row."""
+        real, width, stages = self.real, self._width, Stages(I64, self._carried, RUN)
+        index = stages.input(real, width, lambda step: iota(I32, width).to(real) + step * width)
+        values = {
+            name: stages.input(real, width, partial(source.load_whole, real=real))
+            for name, source in sources.items()
+        }
+        with stages.recording():
+            at = VisitedStep(state.reducers, values, peaks, index)
+        step, sums = StagedStep(at, stages, fission=True), self._fresh(state)
+        with loop(start, stop, RUN) as first:
+            step.run(first, first + RUN, {}, kept := self._fresh(state), again=False)
+            for key, total in sums.items():
+                total.set(state.combine(key, total.get(), kept[key].get()))
+        return sums
 
     def _add_zeros(
         self, state: State, peaks: Named, totals: Mapping[str, Variable], count: Lanes
