@@ -324,3 +324,16 @@ def test_a_class_that_is_named_twice():
     ):
         with pytest.raises(ValueError, match="names a class twice"):
             call()
+
+
+@pytest.mark.parametrize("classes", [["cat", "cow", "cod"], ["ab", "ba", "aa"], ["é", "ǩ", "e"]])
+def test_string_labels_that_share_letters(classes):
+    q, picks = np.array([[0.5, 0.3, 0.2]] * 4), np.array([2, 0, 1, 2])
+    labels = np.array(classes)[picks]
+    for given in labels, labels.astype(labels.dtype.newbyteorder()), np.repeat(labels, 2)[::2]:
+        np.testing.assert_allclose(
+            fl.cross_entropy(given, q, classes=classes), -np.log(q[0, picks])
+        )
+    labels[1] = "x" + classes[0][1:]
+    with pytest.raises(ValueError, match="not among the classes"):
+        fl.cross_entropy(labels, q, classes=classes)

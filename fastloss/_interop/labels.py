@@ -16,6 +16,7 @@ from .argument import Argument
 
 IGNORED, UNKNOWN = -1, -2  # The kernel refuses the second, unless its row weighs 0.
 _DENSE = 2**16
+_LOOKED_AT = 64  # The first bytes of a text.
 
 
 def runs_along_classes(p: Argument, q: Argument, axis: int, classes: names.Names | None) -> bool:
@@ -36,6 +37,17 @@ def runs_along_classes(p: Argument, q: Argument, axis: int, classes: names.Names
 
 def _used(codes: Array) -> list[int]:
     return np.flatnonzero(np.bincount(np.ravel(codes))).tolist()
+
+
+def _guessed(ordered: Array, texts: Array) -> Array:
+    """Each text's place among some sorted ones, if it is there. One letter may be enough."""
+    letters, given = (np.ravel(x).view(np.uint8).reshape(x.size, -1) for x in (ordered, texts))
+    for place, column in enumerate(letters.T[:_LOOKED_AT]):
+        if len(set(column.tolist())) == len(ordered):
+            places = np.zeros(256, np.intp)
+            places[column] = np.arange(len(ordered))
+            return places.take(given[:, place]).reshape(texts.shape)
+    return np.searchsorted(ordered[:-1], texts)
 
 
 def _factorize(held: Held, likely: names.Names | None = None) -> tuple[Array, dict[int, Any]]:
@@ -62,7 +74,7 @@ def _factorize(held: Held, likely: names.Names | None = None) -> tuple[Array, di
     if values.dtype.kind == "U" and likely is not None and values.size:
         # One that this cuts short is only a string that the labels may or may not hold.
         ordered = np.unique(np.array(list(map(str, names.listed(likely))), values.dtype))
-        codes = np.searchsorted(ordered[:-1], values)
+        codes = _guessed(ordered, values)
         found, given = (np.ravel(x).view(np.uint32) for x in (ordered.take(codes), values))
         if np.array_equal(found, given):
             return codes, {code: str(ordered[code]) for code in _used(codes)}
