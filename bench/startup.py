@@ -1,11 +1,14 @@
 """The time from starting Python to the first result, beside a trivial cached Numba function."""
 
+import compileall
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+import fastloss
 
 _SCRIPTS = {
     "trivial": """
@@ -24,6 +27,8 @@ _PRELUDE = "import numpy as np, fastloss as fl\nz = np.zeros((2, 4), np.float32)
 
 def startup_times(rounds: int = 7) -> dict[tuple[str, str], float]:
     """The least seconds, by script and by "cold" or "warm" cache."""
+    # As an installer does. A checkout has no bytecode under PYTHONDONTWRITEBYTECODE.
+    compileall.compile_dir(Path(fastloss.__file__).parent, quiet=1)
     seen: dict[tuple[str, str], list[float]] = {}
     for _ in range(rounds):
         for name, code in _SCRIPTS.items():
