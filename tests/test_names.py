@@ -337,3 +337,9 @@ def test_string_labels_that_share_letters(classes):
     labels[1] = "x" + classes[0][1:]
     with pytest.raises(ValueError, match="not among the classes"):
         fl.cross_entropy(labels, q, classes=classes)
+
+
+@pytest.mark.parametrize("dtype", [str, object])
+def test_string_labels_of_no_classes(dtype):
+    with pytest.raises(ValueError, match="the class axis 1 is empty"):
+        fl.cross_entropy(np.array(["a", "b"], dtype), np.zeros((2, 0)), classes=[])

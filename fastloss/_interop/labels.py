@@ -71,7 +71,7 @@ def _factorize(held: Held, likely: names.Names | None = None) -> tuple[Array, di
     ):
         codes = np.subtract(values, low, dtype=np.intp)
         return codes, {code: code + int(low) for code in _used(codes)}
-    if values.dtype.kind == "U" and likely is not None and values.size:
+    if values.dtype.kind == "U" and likely is not None and len(likely) and values.size:
         # One that this cuts short is only a string that the labels may or may not hold.
         ordered = np.unique(np.array(list(map(str, names.listed(likely))), values.dtype))
         codes = _guessed(ordered, values)
