@@ -34,6 +34,7 @@ TASKS = {
         "count:poisson",
     ),
     "tweedie": (partial(fl.tweedie_deviance, power=1.5), SIGNAL.clip(0), "tweedie", "reg:tweedie"),
+    "gamma": (partial(fl.tweedie_deviance, power=2), np.exp(SIGNAL / 2), "gamma", "reg:gamma"),
 }
 
 
@@ -50,7 +51,7 @@ def lightgbm(objective, task, y, weights, native):
 
 def xgboost(objective, task, y, weights, native):
     start = np.zeros((len(X), 4) if task == "multiclass" else len(X))
-    options = {"max_depth": 3, "n_jobs": 1, "max_delta_step": 0.7 * (task == "poisson")}
+    options = {"max_depth": 3, "n_jobs": 1}
     if native:
         data, own = xgb.DMatrix(X, y, weight=weights, base_margin=start), callable(objective)
         options |= {"num_class": 4} if task == "multiclass" else {}

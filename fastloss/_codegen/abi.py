@@ -18,7 +18,9 @@ FIRST_OPERAND = 3  # Among a kernel's arrays.
 SAMPLE_WEIGHT, SEED = "sample_weight", "derivative's seed"
 VALUE, WEIGHT, MEAN = "row's value", "row's weight", "row's mean"
 FACTOR = "unit factor"  # Multiplies every result.
-DAMPING = "Hessian's damping"  # If given, Hessians are made positive and multiplied by it.
+# If given, a Hessian is multiplied by the first, gains the second times the gradient, and is then
+# made positive.
+DAMPING, TILT = "Hessian's damping", "Hessian's tilt"
 
 
 class Index(IntEnum):

@@ -90,14 +90,15 @@ class Elements(Formula):
             seed = where(weight.equals(0), 0, weight * scale)
             if seeded:
                 seed = where(seed.equals(0), 0, seed * at[SEED])
+            derivatives = {}
             for output in outputs:
                 if output == EACH_ELEMENT:
                     at.write(str(output), samples.value * factor)
                     continue
                 # Two selects, since a mask of two comparisons is packed and unpacked with AVX2.
                 found = where(samples.invalid, math.nan, grad(output, seed))
-                found = where(seed.equals(0), 0, found)
-                at.write(str(output), damped(rows.args, output, found, seed))
+                found = derivatives[output] = where(seed.equals(0), 0, found)
+                at.write(str(output), damped(rows.args, output, derivatives, seed))
                 if narrow:
                     at.add(f"size of {output}", found, found)
 

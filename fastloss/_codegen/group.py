@@ -166,9 +166,11 @@ def _differentiate(rows: Group, outcome: Outcome, weight: Lanes, scale: Lanes) -
     checks = rows.args.spec.formula.rewrites and rows.real == F32
 
     def write(at: Step) -> None:
+        derivatives = {}
         for output in rows.derivatives:
             found = outcome.grads[output](at, scale)
-            at.write(str(output), damped(rows.args, output, where(counted, found, filler), scale))
+            derivatives[output] = where(counted, found, filler)
+            at.write(str(output), damped(rows.args, output, derivatives, scale))
             if checks:
                 at.add(f"size of {output}", found, found)
 

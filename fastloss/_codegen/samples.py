@@ -1,8 +1,9 @@
 """Weights, moments and the derivatives of skipped samples. A lane may be a row or an element."""
 
 import math
+from collections.abc import Mapping
 
-from .abi import DAMPING, SPREAD
+from .abi import DAMPING, SPREAD, TILT
 from .args import KernelArgs
 from .formula import Derivative, Named
 from .simd.lanes import Kind, Lanes, constant, fma, is_nan, maximum, where
@@ -15,11 +16,17 @@ def checked(weight: Lanes) -> Lanes:
     return where(weight >= 0, fma(weight, 0, weight), math.nan)
 
 
-def damped(args: KernelArgs, output: Derivative, found: Lanes, seed: Lanes) -> Lanes:
+def damped(
+    args: KernelArgs, output: Derivative, derivatives: Mapping[Derivative, Lanes], seed: Lanes
+) -> Lanes:
     """A Newton step must go downhill where a loss is concave, and be finite where it is linear."""
+    found = derivatives[output]
     if output.order != 2 or DAMPING not in args.spec.parameters:
         return found
-    return maximum(_FLATTEST, abs(where(found.equals(0), seed, found)) * args.parameter(DAMPING))
+    found = where(found.equals(0), seed, found) * args.parameter(DAMPING)
+    if TILT in args.spec.parameters:
+        found = fma(derivatives[output._replace(order=1)], args.parameter(TILT), found)
+    return maximum(_FLATTEST, abs(found))
 
 
 class Samples:

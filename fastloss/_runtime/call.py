@@ -27,7 +27,8 @@ class Request(NamedTuple):
     is_batch: bool = False  # One of several, whose labels must all be read in one way.
     with_value: bool = True  # Beside derivatives. Without, its place may hold anything.
     dtype: Literal["result's", "operand's", "float32"] = "result's"  # Of the derivatives.
-    damping: float = 0  # If set, Hessians are made positive and multiplied by it.
+    damping: float | None = None  # For a booster's Hessians: see `abi.DAMPING`.
+    tilt: float = 0
 
     def dtype_of(self, operand: np.dtype[Any], result: np.dtype[Any]) -> np.dtype[Any]:
         return {"result's": result, "operand's": operand}.get(self.dtype, np.dtype(np.float32))

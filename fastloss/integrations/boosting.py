@@ -13,12 +13,13 @@ from .._runtime.call import Request
 from ..evaluate.calls import compute_by_name
 from ..lang.domains import NUMBER
 from ..lang.signatures import Floats
+from ..losses.cross_entropy import cross_entropy
 from ..losses.distances import l2_loss
 from ..losses.hinge import hinge_loss
 from ..losses.tweedie import tweedie_deviance
 from .supervised import Supervised, one_hot, weights_of_rows, without_cures
 
-# Both libraries take Poisson's Hessian at a score that is this much higher, by default.
+# LightGBM takes Poisson's Hessian at a score that is this much higher, by default.
 _POISSON_STEP = 0.7
 
 
@@ -45,20 +46,38 @@ class Objective(Supervised):
         labels, scores = np.asarray(labels), np.asarray(scores)
         if self.loss.sides:
             arrays, samples = self._of_classes(labels, scores), scores[:, 0]
-            classes = scores.shape[1]
-            damping = classes / (classes - 1) if is_lightgbm else 2.0
         else:
             arrays, samples = self._of_elements(labels, scores), scores
-            poisson = self.loss is tweedie_deviance and self.options["power"] == 1
-            damping = math.exp(_POISSON_STEP) if poisson and self.options["log_link"] else 1.0
+        rule = (self._lightgbm_hessian if is_lightgbm else self._xgboost_hessian)(labels, scores)
         # A deviance is twice the negative log-likelihood that the libraries minimise.
         scale = 0.5 if self.loss in (l2_loss, tweedie_deviance) else None
         weights = weights_of_rows(weights, samples.ndim) if np.size(weights) else None
         named = self.options | {"sample_weight": weights}
         wanted = tuple(Derivative(self.loss.positional[1], order) for order in (1, 2))
-        request = Request("derivatives", wanted, with_value=False, dtype="float32", damping=damping)
+        request = Request("derivatives", wanted, with_value=False, dtype="float32", **rule)
         with without_cures():
             return compute_by_name(self.loss, arrays, named, None, request, cotangent=scale)[1:]
+
+    @property
+    def _power(self) -> float:
+        """That of a Tweedie deviance with a log link, or else NaN."""
+        linked = self.loss is tweedie_deviance and self.options["log_link"]
+        return self.options["power"] if linked else math.nan
+
+    def _lightgbm_hessian(self, labels: Array, scores: Array) -> dict[str, Any]:
+        if self.loss.sides:
+            return {"damping": scores.shape[1] / (scores.shape[1] - 1)}
+        return {"damping": math.exp(_POISSON_STEP) if self._power == 1 else 1.0}
+
+    def _xgboost_hessian(self, labels: Array, scores: Array) -> dict[str, Any]:
+        if not self.loss.sides:
+            tilt = (2 * self._power - 3) / 3 if 1 <= self._power <= 2 else 0.0
+            return {"damping": 1.0, "tilt": tilt}
+        # Its softmax takes |p − y|, which is at least the true Hessian only if y is 0 or 1.
+        hard = self.loss is cross_entropy and labels.size != scores.size
+        if hard and not (self.options["gamma"] or self.options["label_smoothing"]):
+            return {"damping": 0.0, "tilt": 1.0}
+        return {"damping": 2.0}
 
     def _of_classes(self, labels: Array, scores: Array) -> tuple[Any, Logits]:
         if scores.ndim != 2 or scores.shape[1] < 2:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from .._codegen.abi import DAMPING
+from .._codegen.abi import DAMPING, TILT
 from .._inputs import cures
 from .._inputs.arrays import is_float
 from .._inputs.errors import InputValueError
@@ -100,8 +100,10 @@ def completed(call: Call, inputs: Mapping[str, Input], request: Request) -> Call
             call.cotangent = trailing(call.axes if call.keepdims else call.result_axes, len(shape))
             if request.whole:
                 check_cotangent(shape, call.result_shape)
-    if request.damping:
+    if request.damping is not None:
         call.parameters[DAMPING] = request.damping
+    if request.tilt:
+        call.parameters[TILT] = request.tilt
     return call
 
 
