@@ -6,10 +6,20 @@ Python's own status for an error is 1, which from the command means "above a lim
 import mmap
 import os
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, TextIO
 
-FAILED, INTERRUPTED = 2, 130
+INTERRUPTED = 130
+
+
+def _regresses(arguments: Sequence[str]) -> bool:
+    return "regress" in arguments[:1]
+
+
+def failed(arguments: Sequence[str]) -> int:
+    """The status of a command that could not run. From `regress`, 2 means "too noisy"."""
+    return 3 if _regresses(arguments) else 2
 
 
 def printable(text: str) -> str:
@@ -45,7 +55,7 @@ def _could_not_start(_: Any, error: BaseException, __: Any) -> None:
             os._exit(INTERRUPTED)
         say(f"could not start: {error!r}")
     finally:
-        os._exit(FAILED)
+        os._exit(failed(sys.argv[1:]))
 
 
 def _is_command() -> bool:
@@ -59,5 +69,6 @@ if _is_command():
     sys.excepthook = _could_not_start
     # Short of memory, NumPy's OpenBLAS exits with 1 by itself, or hangs. The command needs none of
     # its threads, and finds out first whether the address space will do for the imports.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if not _regresses(sys.argv[1:]):  # Users' benchmarks would inherit it.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     mmap.mmap(-1, 400 * 2**20).close()

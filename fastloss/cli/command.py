@@ -1,15 +1,17 @@
 """Arguments and exit status."""
 
 import argparse
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from .. import __version__
-from .._launch import FAILED, INTERRUPTED, say
+from .._launch import INTERRUPTED, failed, say
 from ..files.refusal import RefusalError
 from .judging import judge
 from .limits import limit, maximum
+from .regressing import fraction, regress
 from .topping import keep_top
 
 _FILES = (
@@ -51,10 +53,7 @@ def _add_shared(command: argparse.ArgumentParser) -> None:
     add("--mask", metavar="FILE", help="1 for the positions that count, and 0 for padding")
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="fastloss", description="Entropy, cross-entropy and KL of stored arrays.")
-    parser.add_argument("--version", action="version", version=f"fastloss {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True)
+def _add_eval(commands: Any) -> None:
     command = commands.add_parser(
         "eval",
         help="score models' predictions",
@@ -92,6 +91,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--max-kl", metavar="X", type=maximum, help="fail if the mean KL is above X")
     add("--max-perplexity", metavar="X", type=maximum, help="fail if the perplexity is above X")
 
+
+def _add_top(commands: Any) -> None:
     command = commands.add_parser(
         "top",
         help="keep the likeliest classes of a reference",
@@ -103,18 +104,54 @@ def _parser() -> argparse.ArgumentParser:
     _add_shared(command)
     add("-k", type=_from(1), default=64, help="how many classes to keep of each row (64)")
     add("-o", "--output", metavar="FILE", type=Path, required=True, help="a .safetensors to write")
-    return parser
+
+
+def _add_regress(commands: Any) -> None:
+    command = commands.add_parser(
+        "regress",
+        help="check benchmarks for a slowdown, or a change of result",
+        description="Compare the speed, memory and results of a pytest-benchmark suite between "
+        "the working tree and a git revision, or between two interpreters. What follows -- goes "
+        "to pytest, in place of its addopts.",
+        epilog="Exit status: 0; 1 for a regression; 2 if the machine is too noisy to say; 3 if "
+        "the check could not run.",
+    )
+    command.set_defaults(run=regress)
+    side, add = command.add_mutually_exclusive_group().add_argument, command.add_argument
+    add("benchmarks", metavar="BENCHMARKS", nargs="+", help="a file, a folder or FILE::TEST")
+    side("--base", metavar="REVISION", help="what to compare the working tree with (HEAD)")
+    side("--pythons", metavar=("OLD", "NEW"), nargs=2, help="two interpreters to compare instead")
+    add("--threshold", metavar="X", type=fraction, default=0.1, help="the slowdown allowed (0.1)")
+    add(
+        "--tolerance",
+        metavar="X",
+        type=fraction,
+        default=1e-5,
+        help="the relative difference of results that is allowed (1e-5)",
+    )
+    add("--json", metavar="FILE", type=Path, help="also write the report to this .json file")
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    parser = _Parser(prog="fastloss", description="Score stored predictions, and check benchmarks.")
+    parser.add_argument("--version", action="version", version=f"fastloss {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for add in _add_eval, _add_top, _add_regress:
+        add(commands)
+    end = [*arguments, "--"].index("--") if "regress" in arguments[:1] else len(arguments)
+    return parser.parse_args(arguments[:end], argparse.Namespace(further=arguments[end + 1 :]))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
     try:
-        given = _parser().parse_args(arguments)
+        given = _parse(arguments)
         return given.run(given)
     except Exception as error:  # Any other way out would give 1, which means "beyond a limit".
         if isinstance(error, OSError) and error.filename:
             say(f"cannot open {str(error.filename)!r}: {error.strerror}")
         else:
             say("out of memory: " * isinstance(error, MemoryError) + (str(error) or repr(error)))
-        return FAILED
+        return failed(arguments)
     except KeyboardInterrupt:
         return INTERRUPTED

@@ -1,7 +1,7 @@
 """What ci/regression compares: each public function's overhead, speed and peak memory."""
 
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import numpy as np
 import pytest
@@ -10,7 +10,6 @@ import fastloss as fl
 
 from . import catalogue
 from .cases import Case, make_inputs, ours
-from .memory import traced_memory
 
 # A row shows the overhead; the next size stays in one core's cache; the last is shared by threads.
 CASES = [
@@ -22,41 +21,21 @@ SUMMARY = Case(
     "compare", ("logits", "logits", "labels"), rows=20_000, classes=2, options=("summary",)
 )
 MANY = {
-    "pairwise": partial(fl.pairwise, fl.js_divergence),
-    "nearest": partial(fl.nearest, fl.kl_divergence),
+    "pairwise": lambda p: fl.pairwise(fl.js_divergence, p),
+    "nearest": lambda p: fl.nearest(fl.kl_divergence, p),
     "drift": lambda p: fl.drift(p[:150].ravel(), p[150:].ravel()),
 }
 inputs_of = lru_cache(8)(make_inputs)
 
 
 @pytest.mark.parametrize("case", dict.fromkeys([*CASES, SUMMARY]), ids=str)
-def test_call(case, timed):
-    call = ours(case, inputs_of(replace(case, function="", options=())))
-    timed(call, 20 if case.size < 1000 else 2 if case.size < 10**6 else 1)
+def test_call(case, benchmark):
+    benchmark(ours(case, inputs_of(replace(case, function="", options=()))))
 
 
 @pytest.mark.parametrize("function", MANY)
-def test_many_against_many(function, timed):
-    timed(partial(MANY[function], np.random.default_rng(0).dirichlet(np.ones(100), 300)), 1)
-
-
-@pytest.fixture
-def timed(benchmark, take_turn, request):
-    return partial(_time, benchmark, take_turn, request)
-
-
-def _time(benchmark, take_turn, request, call, repeats):
-    benchmark.extra_info.update(bytes=traced_memory(call), repeats=repeats)
-
-    def batch():
-        for _ in range(repeats):
-            call()
-
-    def begin_turn():
-        take_turn()
-        batch()  # The other sides have used the caches meanwhile.
-
-    benchmark.pedantic(batch, setup=begin_turn, rounds=request.config.getoption("turns"))
+def test_many_against_many(function, benchmark):
+    benchmark(MANY[function], np.random.default_rng(0).dirichlet(np.ones(100), 300))
 
 
 def test_every_public_function_is_covered():

@@ -1,0 +1,1 @@
+"""The regression check of a pytest-benchmark suite. It knows nothing of the losses."""
