@@ -1,1 +1,1 @@
-"""Benchmarks. docs/performance.md says how to run them."""
+"""Benchmarks. docs/benchmarking.md says how to run them."""

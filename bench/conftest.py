@@ -34,6 +34,6 @@ def pytest_terminal_summary(terminalreporter, config):
         terminalreporter.section("fastloss against the fastest peer, and over the limit")
         for case, seconds in times.items():
             if {OURS, LIMIT} < seconds.keys():
-                race = Race(case, seconds, [])
+                race = Race(case, seconds, {})
                 ratios = f"{race.speedup:6.2f}× {race.fastest_peer:<13} {race.over_limit:6.2f}×"
                 terminalreporter.line(f"{ratios}  {case}")

@@ -39,22 +39,28 @@ class Result(NamedTuple):
         return self.gain >= self.target or self.seconds[OURS] <= 1.25 * self.seconds.get(LIMIT, 0)
 
 
+def check(contest: Contest) -> None:
+    found, expected = contest.ours(), np.asarray(contest.theirs())
+    if contest.tolerance is not None:
+        loose = 1e-2 if "bfloat16" in contest.text else 1e-4
+        size = abs(expected).max() * contest.tolerance
+        np.testing.assert_allclose(found, expected, loose, size, err_msg=contest.text)
+
+
+def timed(contest: Contest, rounds: int = 8) -> Result:
+    check(contest)
+    calls = {OURS: contest.ours, contest.peer: contest.theirs, LIMIT: contest.limit}
+    seconds = best_times({name: call for name, call in calls.items() if call}, rounds, contest.rest)
+    return Result(*contest[:3], {name: time / contest.calls for name, time in seconds.items()})
+
+
 def results(topics: Topics, names: Iterable[str] = (), shrink: int = 1) -> Iterator[Result]:
     """With a `shrink`, it only checks that the contenders agree."""
     for contest in (contest for name in names or topics for contest in topics[name](shrink)):
-        found, expected = contest.ours(), np.asarray(contest.theirs())
-        if contest.tolerance is not None:
-            loose = 1e-2 if "bfloat16" in contest.text else 1e-4
-            size = abs(expected).max() * contest.tolerance
-            np.testing.assert_allclose(found, expected, loose, size, err_msg=contest.text)
-        del found, expected
-        calls = {OURS: contest.ours, contest.peer: contest.theirs, LIMIT: contest.limit}
         if shrink == 1:
-            seconds = best_times(
-                {name: call for name, call in calls.items() if call}, 8, contest.rest
-            )
-            each = {name: time / contest.calls for name, time in seconds.items()}
-            yield Result(*contest[:3], each)
+            yield timed(contest)
+        else:
+            check(contest)
 
 
 def main(description: str | None, topics: Topics) -> None:

@@ -1,11 +1,13 @@
 """Each door into another library's loop, beside what its users would run there instead."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
+from string import ascii_lowercase
 from typing import Any
 
 import numba
 import numpy as np
+from numba.extending import is_jitted
 
 import fastloss as fl
 from fastloss import Logits
@@ -16,7 +18,7 @@ from .limit import limit
 _T = 2.0  # Of distillation.
 
 
-def _distillation(shrink: int) -> Iterator[Contest]:
+def distillation(rows: int, classes: int, dtype: str) -> Contest:
     import torch
 
     def ours(teacher: Any, student: Any) -> Any:
@@ -30,53 +32,67 @@ def _distillation(shrink: int) -> Iterator[Contest]:
         return torch.autograd.grad(loss(teacher, student), student)[0].flatten()[:999].float()
 
     torch.set_num_threads(fl.get_num_threads())
+    torch.compiler.reset()
+    pair = torch.randn(2, rows, classes).mul(2).to(getattr(torch, dtype)).unbind()
+    pair[1].requires_grad_()
+    return Contest(
+        f"Distillation and backward, {rows}×{classes} {dtype}",
+        "torch.compile",
+        2 if rows * classes > 10**6 else 1,
+        partial(step, ours, *pair),
+        partial(step, torch.compile(theirs, dynamic=False), *pair),
+    )
+
+
+def _distillation(shrink: int) -> Iterator[Contest]:
     for rows, classes, dtype in (
-        (240, 50257, torch.float32),
-        (240, 50257, torch.bfloat16),
-        (12000, 1000, torch.float32),
-        (128, 100, torch.float32),
+        (240, 50257, "float32"),
+        (240, 50257, "bfloat16"),
+        (12000, 1000, "float32"),
+        (128, 100, "float32"),
     ):
-        pair = torch.randn(2, max(2, rows // shrink), classes).mul(2).to(dtype).unbind()
-        pair[1].requires_grad_()
-        yield Contest(
-            f"Distillation and backward, {rows}×{classes} {str(dtype).removeprefix('torch.')}",
-            "torch.compile",
-            2 if rows * classes > 10**6 else 1,
-            partial(step, ours, *pair),
-            partial(step, torch.compile(theirs, dynamic=False), *pair),
-        )
+        yield distillation(max(2, rows // shrink), classes, dtype)
+
+
+TASKS = "binary", "multiclass", "L2", "Poisson"
+
+
+def objective(task: str, size: int, classes: int) -> Contest:
+    from sklearn._loss import loss as sk
+
+    loss, peer = {
+        "binary": (fl.binary_cross_entropy, sk.HalfBinomialLoss()),
+        "multiclass": (fl.cross_entropy, sk.HalfMultinomialLoss(n_classes=classes)),
+        "L2": (fl.l2_loss, sk.HalfSquaredError()),
+        "Poisson": (partial(fl.tweedie_deviance, power=1), sk.HalfPoissonLoss()),
+    }[task]
+    rng, classes = np.random.default_rng(0), classes if task == "multiclass" else 1
+    # As LightGBM has them: float64 scores, a class after another, and float32 labels.
+    scores = rng.standard_normal((classes, size // classes)).T.squeeze()
+    labels = rng.integers(max(2, classes), size=len(scores)).astype("f4")
+    ours, wide = (
+        partial(fl.boosting_objective(loss), labels, scores, None, None),
+        labels.astype(float),
+    )
+
+    def theirs() -> Any:
+        outs = (np.empty_like(scores, "f4") for _ in range(2))
+        return peer.gradient_hessian(wide, scores, None, *outs, fl.get_num_threads())[0]
+
+    text = f"Boosting objective, {task}, {len(scores)}×{classes} float64"
+    return Contest(
+        text, "sklearn._loss", 2, lambda: ours()[0], theirs, limit([labels, scores], ours())
+    )
 
 
 def _hessians(shrink: int) -> Iterator[Contest]:
-    from sklearn._loss import loss as sk
-
-    rng, size = np.random.default_rng(0), 6_000_000 // shrink
-    for name, loss, options, peer, classes in (
-        ("binary", fl.binary_cross_entropy, {}, sk.HalfBinomialLoss(), 1),
-        ("7 classes", fl.cross_entropy, {}, sk.HalfMultinomialLoss(n_classes=7), 7),
-        ("L2", fl.l2_loss, {}, sk.HalfSquaredError(), 1),
-        ("Poisson", fl.tweedie_deviance, {"power": 1}, sk.HalfPoissonLoss(), 1),
-    ):
-        # As LightGBM has them: float64 scores, a class after another, and float32 labels.
-        scores = rng.standard_normal((classes, size // classes)).T.squeeze()
-        labels = rng.integers(max(2, classes), size=len(scores)).astype("f4")
-        objective = partial(fl.boosting_objective(loss, **options), labels, scores, None, None)
-
-        def theirs(peer: Any = peer, z: Any = scores, y: Any = labels.astype(float)) -> Any:  # noqa: B008
-            outs = (np.empty_like(z, "f4") for _ in range(2))
-            return peer.gradient_hessian(y, z, None, *outs, fl.get_num_threads())[0]
-
-        yield Contest(
-            f"Boosting objective, {name}, 6M float64 scores",
-            "sklearn._loss",
-            2,
-            lambda objective=objective: objective()[0],
-            theirs,
-            limit([labels, scores], objective()),
-        )
+    return (objective(task, 6_000_000 // shrink, 7) for task in TASKS)
 
 
-def _scorers(shrink: int) -> Iterator[Contest]:
+LABELS = {"numbered": int, "string": str, "object": object}
+
+
+def scorer(rows: int, count: int, kind: str) -> Contest:
     from sklearn.base import BaseEstimator, ClassifierMixin
     from sklearn.metrics import get_scorer
 
@@ -84,24 +100,23 @@ def _scorers(shrink: int) -> Iterator[Contest]:
         def predict_proba(self, X: Any) -> Any:
             return X
 
-    rng, rows = np.random.default_rng(0), 1_000_000 // shrink
-    words = np.array(["bird", "cat", "dog", "fish", "horse"])
-    for kind, classes in (
-        ("2 numbered", np.arange(2)),
-        ("10 numbered", np.arange(10)),
-        ("5 string", words),
-        ("5 object", words.astype(object)),
-    ):
-        model = Predicted()
-        model.classes_ = classes
-        given = model, rng.dirichlet(np.ones(len(classes)), rows), rng.choice(classes, rows)
-        yield Contest(
-            f"Scorer, a million rows, {kind} classes",
-            "neg_log_loss",
-            10,
-            partial(fl.scorer(fl.cross_entropy), *given),
-            partial(get_scorer("neg_log_loss"), *given),
-        )
+    rng, model = np.random.default_rng(0), Predicted()
+    words = np.unique(["".join(rng.choice(list(ascii_lowercase), 5)) for _ in range(count)])
+    model.classes_ = (np.arange(count) if kind == "numbered" else words).astype(LABELS[kind])
+    given = model, rng.dirichlet(np.ones(count), rows), rng.choice(model.classes_, rows)
+    given[2][:count] = model.classes_  # The peer needs to see each.
+    return Contest(
+        f"Scorer, {rows} rows, {count} {kind} classes",
+        "neg_log_loss",
+        10,
+        partial(fl.scorer(fl.cross_entropy), *given),
+        partial(get_scorer("neg_log_loss"), *given),
+    )
+
+
+def _scorers(shrink: int) -> Iterator[Contest]:
+    for count, kind in (2, "numbered"), (10, "numbered"), (5, "string"), (5, "object"):
+        yield scorer(1_000_000 // shrink, count, kind)
 
 
 @numba.njit
@@ -160,28 +175,37 @@ def _hellinger(p: Any, q: Any) -> float:
     return np.sqrt(total / 2)
 
 
+@cache
 def _over_rows(measure: Any) -> Callable[..., float]:
+    measure = measure if is_jitted(measure) else numba.njit(measure)
     return numba.njit(lambda p, q: sum([measure(p[i], q[i]) for i in range(len(p))]))
 
 
+# Whether it takes logits, our call, and the plain loop.
+COMPILED = {
+    "entropy": (False, lambda p, _: fl.entropy(p), _entropy),
+    "KL": (False, lambda p, q: fl.kl_divergence(p, q), _kl),
+    "JS": (False, lambda p, q: fl.js_divergence(p, q), _js),
+    "Hellinger": (False, lambda p, q: fl.hellinger_distance(p, q), _hellinger),
+    "logsumexp": (True, lambda z, _: fl.logsumexp(z), _logsumexp),
+    "KL of logits": (True, lambda z, w: fl.kl_divergence(Logits(z), Logits(w)), _kl_of_logits),
+}
+
+
+def compiled(name: str, rows: int, classes: int, dtype: str) -> Contest:
+    of_logits, *measures = COMPILED[name]
+    pair = np.random.default_rng(0).standard_normal((2, rows, classes)).astype(dtype)
+    pair = pair if of_logits else fl.softmax(pair)
+    calls = (partial(_over_rows(measure), *pair) for measure in measures)
+    text = f"`@njit` {name}, a row of {classes} {dtype}"
+    return Contest(text, "a plain loop", 4 if classes >= 1000 else 1, *calls, calls=rows)
+
+
 def _compiled(shrink: int) -> Iterator[Contest]:
-    rng = np.random.default_rng(0)
-    for name, of_logits, ours, theirs in (
-        ("entropy", False, lambda p, _: fl.entropy(p), _entropy),
-        ("KL", False, lambda p, q: fl.kl_divergence(p, q), _kl),
-        ("JS", False, lambda p, q: fl.js_divergence(p, q), _js),
-        ("Hellinger", False, lambda p, q: fl.hellinger_distance(p, q), _hellinger),
-        ("logsumexp", True, lambda z, _: fl.logsumexp(z), _logsumexp),
-        ("KL of logits", True, lambda z, w: fl.kl_divergence(Logits(z), Logits(w)), _kl_of_logits),
-    ):
-        loops = _over_rows(numba.njit(ours)), _over_rows(theirs)
+    for name in COMPILED:
         for dtype in ("float32", "float64")[: 1 if shrink > 1 else 2]:
-            for classes, target in (20, 1), (1000, 4):
-                pair = rng.standard_normal((2, rows := 20_000 // classes, classes)).astype(dtype)
-                pair = pair if of_logits else fl.softmax(pair)
-                text = f"`@njit` {name}, a row of {classes} {dtype}"
-                calls = (partial(loop, *pair) for loop in loops)
-                yield Contest(text, "a plain loop", target, *calls, calls=rows)
+            for classes in 20, 1000:
+                yield compiled(name, 20_000 // classes, classes, dtype)
 
 
 DOORS = {"torch": _distillation, "boosters": _hessians, "scorer": _scorers, "njit": _compiled}

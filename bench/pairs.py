@@ -36,24 +36,26 @@ def _js(xp: Any, p: Any, q: Any) -> Any:
     return own / 2 - (m * xp.log(m)).sum(2)
 
 
-def _jensen_shannon(shrink: int) -> Iterator[Contest]:
+def jensen_shannon(rows: int, classes: int, dtype: str) -> Iterator[Contest]:
     import jax
     import torch
 
     jax.config.update("jax_enable_x64", True)
     torch.set_num_threads(fl.get_num_threads())
-    sizes = (2500, 16), (700, 300), (200, 4000)
-    for dtype, target in ("float32", 3), ("float64", 2):
-        for rows, classes in sizes[: 1 if shrink > 1 else None]:
-            pair, text = _both(rows, classes, dtype, shrink), f"{rows}²×{classes} {dtype}"
-            ours = partial(fl.pairwise, fl.js_divergence, *pair)
-            contest = partial(Contest, f"`pairwise` JS, {text}", ours=ours, tolerance=_ROUGH)
-            torch.compiler.reset()
-            compiled = torch.compile(partial(_js, torch), dynamic=False)
-            theirs = partial(compiled, *map(torch.from_numpy, pair))
-            yield contest("torch.compile", target, theirs=theirs)
-            jitted = partial(jax.jit(partial(_js, jax.numpy)), *map(jax.numpy.asarray, pair))
-            yield contest("JAX", target, theirs=lambda f=jitted: f().block_until_ready())
+    pair, text = _both(rows, classes, dtype, 1), f"`pairwise` JS, {rows}²×{classes} {dtype}"
+    ours, target = partial(fl.pairwise, fl.js_divergence, *pair), 3 if dtype == "float32" else 2
+    contest = partial(Contest, text, target=target, ours=ours, tolerance=_ROUGH)
+    torch.compiler.reset()
+    compiled = torch.compile(partial(_js, torch), dynamic=False)
+    yield contest("torch.compile", theirs=partial(compiled, *map(torch.from_numpy, pair)))
+    jitted = partial(jax.jit(partial(_js, jax.numpy)), *map(jax.numpy.asarray, pair))
+    yield contest("JAX", theirs=lambda: jitted().block_until_ready())
+
+
+def _jensen_shannon(shrink: int) -> Iterator[Contest]:
+    for dtype in "float32", "float64":
+        for rows, classes in [(2500, 16), (700, 300), (200, 4000)][: 1 if shrink > 1 else None]:
+            yield from jensen_shannon(rows // shrink, classes, dtype)
     p, q = _both(700, 300, "float32", shrink)
     ours = partial(fl.pairwise, fl.js_divergence, p, q)
     text = "`pairwise` JS, 700²×300 float32"
@@ -69,30 +71,34 @@ def _kl(xp: Any, p: Any, q: Any) -> Any:
     return found
 
 
-_PRODUCTS: dict[Any, Callable[..., Any]] = {
+PRODUCTS: dict[Any, Callable[..., Any]] = {
     fl.kl_divergence: lambda p, q: p @ np.log(q).T,
     fl.cross_entropy: lambda p, q: p @ np.log(q).T,
     fl.hellinger_distance: lambda p, q: np.sqrt(p) @ np.sqrt(q).T,
 }
 
 
-def _products(shrink: int) -> Iterator[Contest]:
+def product(measure: Any, rows: int, classes: int, dtype: str) -> Contest:
     """The bare product leaves out the entropies, the sign and the root."""
-    for measure, product in _PRODUCTS.items():
+    pair = _both(rows, classes, dtype, 1)
+    return Contest(
+        f"`pairwise` {measure.__name__}, {rows}²×{classes} {dtype}",
+        "a bare product",
+        1 / 1.4,
+        partial(fl.pairwise, measure, *pair),
+        partial(PRODUCTS[measure], *pair),
+        tolerance=None,
+        rest=0.2,  # OpenBLAS's threads spin for about 0.1 s after a product.
+    )
+
+
+def _products(shrink: int) -> Iterator[Contest]:
+    for measure in PRODUCTS:
         sizes = [(3000, 300, "float32"), (3000, 300, "float64")]
         if measure is fl.kl_divergence:
             sizes += (3000, 16, "float32"), (1000, 300, "float32"), (2000, 4000, "float32")
         for rows, classes, dtype in sizes:
-            pair = _both(rows, classes, dtype, shrink)
-            yield Contest(
-                f"`pairwise` {measure.__name__}, {rows}²×{classes} {dtype}",
-                "a bare product",
-                1 / 1.4,
-                partial(fl.pairwise, measure, *pair),
-                partial(product, *pair),
-                tolerance=None,
-                rest=0.2,  # OpenBLAS's threads spin for about 0.1 s after a product.
-            )
+            yield product(measure, rows // shrink, classes, dtype)
 
 
 def _clustered(shrink: int) -> Iterator[Contest]:
@@ -125,21 +131,24 @@ def _clustered(shrink: int) -> Iterator[Contest]:
     )
 
 
-def _nearest(shrink: int) -> Iterator[Contest]:
+def nearest(rows: int, others: int, classes: int, dtype: str = "float32") -> Contest:
     import torch
 
     torch.set_num_threads(fl.get_num_threads())
+    p, q = _rows(rows, classes, dtype), _rows(others, classes, dtype, seed=1)
+    return Contest(
+        f"`nearest` 10 by KL, {rows}×{others}×{classes} {dtype}",
+        "torch's product and topk",
+        2,
+        lambda: fl.nearest(fl.kl_divergence, p, q).values,
+        lambda: _kl(torch, *map(torch.from_numpy, (p, q))).topk(10, largest=False)[0],
+        tolerance=_ROUGH,
+    )
+
+
+def _nearest(shrink: int) -> Iterator[Contest]:
     for rows, others, classes in (1000, 60_000, 100), (5000, 5000, 16), (100, 200_000, 50):
-        p = _rows(max(20, rows // shrink), classes, "float32")
-        q = _rows(others // shrink, classes, "float32", seed=1)
-        yield Contest(
-            f"`nearest` 10 by KL, {rows}×{others}×{classes} float32",
-            "torch's product and topk",
-            2,
-            lambda p=p, q=q: fl.nearest(fl.kl_divergence, p, q).values,
-            lambda p=p, q=q: _kl(torch, *map(torch.from_numpy, (p, q))).topk(10, largest=False)[0],
-            tolerance=_ROUGH,
-        )
+        yield nearest(max(20, rows // shrink), others // shrink, classes)
 
 
 def _counts(rows: int, classes: int, words: int, dtype: str) -> Any:
@@ -172,30 +181,46 @@ def _sparse_kl(p: Any, row: Any) -> Any:
     return np.add.reduceat(shares * np.log(shares / row[p.indices]), p.indptr[:-1])
 
 
-def _sparse(shrink: int) -> Iterator[Contest]:
+SPARSE = {
+    "Entropy": (fl.entropy, _entropy),
+    "JS": (fl.js_divergence, _sparse_js),
+    "KL from a dense row": (fl.kl_divergence, _sparse_kl),
+}
+
+
+def sparse_rows(name: str, rows: int, classes: int, words: int, dtype: str) -> Contest:
+    p, (measure, peer) = _counts(rows, classes, words, dtype), SPARSE[name]
+    given = {_entropy: [p], _sparse_js: [p, p[::-1]], _sparse_kl: [p, _rows(1, classes, "f4")[0]]}
+    return Contest(
+        f"{name}, {rows} CSR rows of {words} words in {classes}, {dtype}",
+        "reduceat",
+        4,
+        partial(measure, *given[peer], normalize=True),
+        partial(peer, *given[peer]),
+        tolerance=1e-5,
+    )
+
+
+def sparse_pairs(rows: int, classes: int, words: int, dtype: str) -> Contest:
     from fastjsd import jsd_matrix
 
-    contest = partial(Contest, peer="reduceat", target=4, tolerance=1e-5)
+    p = _counts(rows, classes, words, dtype)
+    return Contest(
+        f"`pairwise` JS, {rows} CSR rows of {words} words in {classes}, {dtype}",
+        "fastjsd",
+        3,
+        partial(fl.pairwise, fl.js_divergence, p, base=2, normalize=True),
+        partial(jsd_matrix, p.toarray(), squared=True),
+        tolerance=1e-5,
+    )
+
+
+def _sparse(shrink: int) -> Iterator[Contest]:
     for dtype in "float32", "int64":
-        p, row = _counts(130_000 // shrink, 50_000, 130, dtype), _rows(1, 50_000, "float32")[0]
-        q, text = p[::-1], f"130,000 CSR rows of about 100 {dtype}"
-        for name, measure, peer, pair in (
-            ("Entropy", fl.entropy, _entropy, [p]),
-            ("JS", fl.js_divergence, _sparse_js, [p, q]),
-            ("KL from a dense row", fl.kl_divergence, _sparse_kl, [p, row]),
-        ):
-            ours = partial(measure, *pair, normalize=True)
-            yield contest(f"{name}, {text}", ours=ours, theirs=partial(peer, *pair))
-    for rows, classes, words, dtype in (3000, 2000, 40, "float64"), (2000, 20_000, 130, "float32"):
-        p = _counts(max(20, rows // shrink), classes, words, dtype)
-        yield Contest(
-            f"`pairwise` JS, {rows} CSR rows of {words} words in {classes}, {dtype}",
-            "fastjsd",
-            3,
-            partial(fl.pairwise, fl.js_divergence, p, base=2, normalize=True),
-            partial(jsd_matrix, p.toarray(), squared=True),
-            tolerance=1e-5,
-        )
+        for name in SPARSE:
+            yield sparse_rows(name, 130_000 // shrink, 50_000, 130, dtype)
+    yield sparse_pairs(3000 // shrink, 2000, 40, "float64")
+    yield sparse_pairs(2000 // shrink, 20_000, 130, "float32")
 
 
 def _psi(reference: Any, current: Any) -> list[float]:
@@ -207,23 +232,23 @@ def _psi(reference: Any, current: Any) -> list[float]:
     return found
 
 
-def _drift(shrink: int) -> Iterator[Contest]:
+def drift(rows: int, columns: int, dtype: str, order: Any) -> Contest:
     rng = np.random.default_rng(0)
-    for rows, dtype, order in (
-        (3_000_000, "float32", "C"),
-        (3_000_000, "float64", "F"),
-        (50_000, "float64", "C"),
-    ):
-        shape = rows // shrink, 12
-        pair = [rng.lognormal(mean, 1, shape).astype(dtype, order) for mean in (0, 0.3)]
-        yield Contest(
-            f"`drift`, {rows:,}×12 {dtype} in {order} order",
-            "NumPy",
-            4,
-            lambda pair=pair: fl.drift(*pair).psi,
-            partial(_psi, *pair),
-            tolerance=1e-2,
-        )
+    pair = [rng.lognormal(mean, 1, (rows, columns)).astype(dtype, order) for mean in (0, 0.3)]
+    return Contest(
+        f"`drift`, {rows}×{columns} {dtype} in {order} order",
+        "NumPy",
+        4,
+        lambda: fl.drift(*pair).psi,
+        partial(_psi, *pair),
+        tolerance=max(1e-2, 10 / rows),  # A value at an edge may fall on either side.
+    )
+
+
+def _drift(shrink: int) -> Iterator[Contest]:
+    yield drift(3_000_000 // shrink, 12, "float32", "C")
+    yield drift(3_000_000 // shrink, 12, "float64", "F")
+    yield drift(50_000 // shrink, 12, "float64", "C")
 
 
 TOPICS = {

@@ -1,5 +1,6 @@
 """The contenders. Each gets its inputs in its own format before it is timed."""
 
+import math
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -10,7 +11,7 @@ import numpy as np
 
 import fastloss as fl
 
-from .cases import IGNORED, SMOOTHING, TEMPERATURE, Case, Inputs
+from .cases import IGNORED, POINTWISE, SMOOTHING, TEMPERATURE, UFUNCS, Case, Inputs
 from .formulas import Formulas
 from .table import TABLE
 
@@ -73,8 +74,6 @@ def scipy(case: Case, inputs: Inputs) -> Timed:
                 return super().kl_divergence(p, q)
             return special.rel_entr(p, q).sum(self.axis)
 
-    if "gradient" in case.options:
-        return numpy(case, inputs)
     return partial(WithSciPy(case, np).function(), inputs.weights, *inputs.arrays)
 
 
@@ -95,7 +94,11 @@ def sklearn(case: Case, inputs: Inputs) -> Timed:
 
 
 def serves(name: str, case: Case) -> bool:
-    """scikit-learn has only the means of a few losses, and takes too long to start on one row."""
+    """SciPy runs only where it differs from NumPy. scikit-learn has the means of a few losses."""
+    if name == "scipy":
+        has_own = case.function in (*UFUNCS, "entropy", "kl_divergence")
+        of_logits = "logits" in case.forms and case.function not in POINTWISE
+        return (has_own or of_logits) and "gradient" not in case.options
     plain = case.notes == ["mean"] and "16" not in case.dtype and case.size > 100
     return name != "sklearn" or (plain and case.function in _METRICS)
 
@@ -215,19 +218,22 @@ def leaves(result: Any) -> list[np.ndarray]:
     ]
 
 
-def agrees(case: Case, result: Any, expected: Any) -> bool:
-    """Whether a peer computed the same thing. This is loose: their accuracy is measured apart."""
-    tolerance = 0.03 if "16" in case.dtype or case.classes > 10**6 else 2e-3
-    pairs = list(zip(leaves(result), leaves(expected), strict=True))
+def tolerance(case: Case) -> float:
+    """Half-precision probabilities are far enough from a sum of 1 for renormalising to show."""
+    return 0.03 if "16" in case.dtype else 1e-3
+
+
+def relative_error(case: Case, result: Any, expected: Any) -> float:
+    """A result's summed distance from ours over the size of ours, in the part that is worst."""
+    pairs, worst = list(zip(leaves(result), leaves(expected), strict=True)), 0.0
     for theirs, mine in pairs[:1] if case.function == "top_k" else pairs:  # Ties may go either way.
         theirs, mine = (x.flat[:: max(1, x.size // 10**4)].astype(float) for x in (theirs, mine))
-        scale = np.abs(mine[np.isfinite(mine)]).max(initial=0)
-        floor = 0 if "gradient" in case.options else 0.05
-        if not np.allclose(
-            theirs,
-            mine,
-            tolerance,
-            tolerance * max(scale * 0.1, floor * (1 + 9 * (tolerance > 0.01))),
-        ):
-            return False
-    return True
+        differ = theirs != mine
+        if not np.isfinite([theirs[differ], mine[differ]]).all():
+            return math.inf
+        distance, size = (
+            abs(theirs[differ] - mine[differ]).sum(),
+            abs(mine[np.isfinite(mine)]).sum(),
+        )
+        worst = max(worst, distance and (distance / size if size else math.inf))
+    return float(worst)

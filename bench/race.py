@@ -10,7 +10,7 @@ import numpy as np
 
 from .cases import Case, Inputs, make_inputs, ours
 from .limit import limit
-from .peers import PEERS, agrees, leaves, serves
+from .peers import PEERS, leaves, relative_error, serves, tolerance
 
 OURS, LIMIT = "fastloss", "limit"
 
@@ -27,17 +27,15 @@ def contender(name: str, case: Case, inputs: Inputs) -> Callable[[], Any]:
 def best_times(
     calls: Mapping[str, Callable[[], Any]], rounds: int = 3, rest: float = 0.01
 ) -> dict[str, float]:
-    """The least time of each call, in seconds."""
-    best = dict.fromkeys(calls, math.inf)
+    """The least time of each call, in seconds. All get the same warming and the same turns."""
+    best, names = dict.fromkeys(calls, math.inf), list(calls)
+    for call in calls.values():
+        call()  # In a virtual machine, memory that is new to the process can be ten times slower.
     for turn in range(rounds):
-        for name, call in calls.items():
-            if turn and best[name] > 10 * sorted(best.values())[:3][-1]:
-                continue  # Too far behind to matter.
+        for name in names[:: (-1) ** turn]:
             time.sleep(rest)  # Let the last contender's threads stop spinning.
-            # Twice at least: in a virtual machine, fresh memory can be ten times slower.
-            calls_made, repeats, until = 0, 1, time.perf_counter() + 0.06
-            while (start := time.perf_counter()) < until or (calls_made < 2 and not turn):
-                calls_made += 1
+            call, repeats, until = calls[name], 1, time.perf_counter() + 0.06
+            while (start := time.perf_counter()) < until:
                 for _ in range(repeats):
                     call()
                 each = (time.perf_counter() - start) / repeats
@@ -49,7 +47,12 @@ def best_times(
 class Race:
     case: Case
     seconds: dict[str, float]
-    wrong: list[str]  # Peers whose result was off. They are timed all the same.
+    errors: dict[str, float]  # Each peer's, relative to our result.
+
+    @property
+    def wrong(self) -> list[str]:
+        """They are timed, and count for the gain, all the same."""
+        return [name for name, error in self.errors.items() if not error <= tolerance(self.case)]
 
     @property
     def fastest_peer(self) -> str:
@@ -75,9 +78,9 @@ def race(case: Case, peers: Sequence[str], inputs: Inputs | None = None) -> Race
         calls = {name: contender(name, case, inputs) for name in (OURS, LIMIT, *peers)}
         expected = calls[OURS]()
         calls[LIMIT]()
-        wrong = [name for name in peers if not agrees(case, calls[name](), expected)]
+        errors = {name: relative_error(case, calls[name](), expected) for name in peers}
         del expected
-        return Race(case, best_times(calls), wrong)
+        return Race(case, best_times(calls), errors)
 
 
 def ratio(first: Callable[[], Any], second: Callable[[], Any], rounds: int = 8) -> float:

@@ -8,7 +8,7 @@ import pytest
 
 from . import catalogue
 from .cases import make_inputs, ours
-from .peers import PEERS, agrees, serves
+from .peers import PEERS, relative_error, serves, tolerance
 from .race import contender
 
 inputs_of = lru_cache(1)(make_inputs)
@@ -32,7 +32,8 @@ def test_speed(case, name, benchmark, times):
     with np.errstate(all="ignore"):
         call = contender(name, case, inputs)
         first = call()
-        assert name not in PEERS or agrees(case, first, ours(case, inputs)())
+        if name in PEERS and case.data not in ("confident", "near", "subnormal"):  # There they err.
+            assert relative_error(case, first, ours(case, inputs)()) <= tolerance(case)
         del first
         benchmark(call)
     if benchmark.enabled:

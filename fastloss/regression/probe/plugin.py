@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from pytest_benchmark import utils
 from pytest_benchmark.fixture import BenchmarkFixture
 
 from .call import Call
@@ -25,6 +26,10 @@ class Plugin:
     alias: tuple[str, str]  # This side's tree, and the user's.
     _found: dict[str, Any] = field(default_factory=dict)
     _name: str = ""
+
+    def __post_init__(self) -> None:
+        # To name its files, pytest-benchmark would run `git describe`, which rewrites the index.
+        utils.get_commit_info = lambda *_: {"id": "", "dirty": False}
 
     def _name_of(self, node: Any) -> str:
         """The same on both sides, wherever pytest's root is."""

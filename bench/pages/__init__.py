@@ -1,0 +1,1 @@
+"""Measured figures as the performance pages of the docs."""
