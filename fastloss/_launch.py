@@ -5,6 +5,7 @@ Python's own status for an error is 1, which from the command means "above a lim
 
 import mmap
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -71,4 +72,6 @@ if _is_command():
     # its threads, and finds out first whether the address space will do for the imports.
     if not _regresses(sys.argv[1:]):  # Users' benchmarks would inherit it.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    else:  # A cancelled job cleans up as Ctrl-C does.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
     mmap.mmap(-1, 400 * 2**20).close()

@@ -137,6 +137,12 @@ def test_a_working_tree_that_breaks_down_is_a_regression(fault, regress):
     assert (status, "fails" in field(rows, "verdict").values()) == (1, True)
 
 
+def test_what_fails_on_both_sides_is_no_regression(regress):
+    commit({"test_it.py": benchmarks(it="benchmark(int)"), "test_other.py": "import absent"})
+    status, _, output = regress(".")
+    assert (status, "test_other.py fails on both sides" in output) == (3, True)
+
+
 def test_a_submodule_is_compared_at_its_own_revision(regress, tmp_path):
     commit({"__init__.py": "VALUE = 1"}, tmp_path / "library")
     commit({"test_it.py": "import library\n" + benchmarks(it="benchmark(abs, library.VALUE)")})
@@ -144,6 +150,73 @@ def test_a_submodule_is_compared_at_its_own_revision(regress, tmp_path):
     commit({})
     commit({"__init__.py": "VALUE = 2"}, Path("library"))
     assert regress("test_it.py")[1]["test_it"]["detail"] == "result was 1, and is now 2"
+
+
+def test_benchmarks_in_a_submodule_check_the_project_around_them(regress, tmp_path):
+    test = "import scoring\n" + benchmarks(it="benchmark(scoring.score, 1)")
+    commit({"test_it.py": test}, tmp_path / "speed")
+    commit({"scoring.py": SCORING})
+    git("submodule", "add", tmp_path / "speed")
+    commit({})
+    write({"scoring.py": SCORING.replace("* 2", "* 3")})
+    assert regress("speed")[1]["test_it"]["result"] == "changed"
+
+
+def test_a_module_that_became_a_package_is_not_lent_to_the_base(regress):
+    test = "import scoring\n" + benchmarks(it="benchmark(scoring.score, 1)")
+    commit({"scoring.py": SCORING, "test_it.py": test})
+    assert "Both sides imported the same code" in regress(".")[2]
+    git("rm", "scoring.py")
+    write({"scoring/__init__.py": SCORING.replace("* 2", "* 3")})
+    _, rows, output = regress(".")
+    assert (rows["test_it"]["result"], "the same code" in output) == ("changed", False)
+
+
+def test_an_installed_copy_of_the_project_is_refused(regress, tmp_path, monkeypatch):
+    test = "import scoring\n" + benchmarks(it="benchmark(int)")
+    commit({"python/scoring.py": SCORING, "test_it.py": test})
+    origin = json.dumps({"url": Path.cwd().as_uri(), "dir_info": {}})
+    records = {"direct_url.json": origin, "RECORD": "scoring.py,,", "METADATA": "Name: scoring"}
+    write(records, tmp_path / "site" / "scoring-1.dist-info")
+    write({"scoring.py": SCORING}, tmp_path / "site")
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    status, _, output = regress("test_it.py")
+    assert (status, "which is an installed copy" in output) == (3, True)
+
+
+def test_names_are_the_same_in_every_process(regress):
+    test = """
+    import os, pytest
+    @pytest.mark.parametrize("call", [lambda: 1, lambda: 2], ids=str)
+    def test_it(benchmark, call, tmp_path):
+        os.chdir(tmp_path)
+        benchmark(call)
+    """
+    commit({"test_it.py": test})
+    status, _, output = regress(".")
+    assert (status, output.count("test_it.py::test_it[<function <lambda>>]")) == (0, 2)
+
+
+def test_a_cancelled_check_tears_down_fixtures_and_leaves_nothing(regress, tmp_path):
+    test = """
+    import os, pathlib, signal, time, pytest
+    @pytest.fixture
+    def file():
+        (path := pathlib.Path(str(os.getpid()))).touch()
+        yield
+        path.unlink()
+    def test_it(benchmark, file):
+        if not __file__.startswith(os.environ["TMPDIR"]):  # Only the head.
+            os.kill(os.getppid(), signal.SIGTERM)
+        time.sleep(100)
+    """
+    commit({"test_it.py": test})
+    (scratch := tmp_path / "scratch").mkdir()
+    process = processes.start("-m", "fastloss", "regress", ".", cwd=".", TMPDIR=scratch)
+    process.communicate(timeout=90)
+    left = sorted(path.name for path in [*scratch.iterdir(), *Path().iterdir()])
+    assert (process.returncode, left) == (130, [".git", "test_it.py"])
 
 
 def test_a_base_that_imports_the_working_tree_is_refused(regress):
@@ -161,7 +234,8 @@ def test_two_interpreters_use_what_each_has_installed(regress, tmp_path):
         write(files, next(home.glob("lib/*/site-packages")))
         pythons.append(home / "bin" / "python")
     test = "import scoring\n" + benchmarks(it="benchmark(abs, scoring.VALUE)")
-    write({"scoring.py": "VALUE = 3", "speed/test_it.py": test})
+    write({"scoring.py": "VALUE = 3", "speed/test_it.py": test, "speed/__init__.py": ""})
+    write({"src/scoring.py": "VALUE = 4", "pytest.ini": "[pytest]\npythonpath = src"})
     before = snapshot()
     status, rows, _ = regress("speed", "--pythons", *pythons)
     assert (status, rows["test_it"]["detail"]) == (1, "result was 1, and is now 2")
@@ -182,7 +256,7 @@ def test_two_interpreters_use_what_each_has_installed(regress, tmp_path):
         ("test_it.py --pythons . .", "needs interpreters"),
         ("test_it.py --base HEAD --pythons a b", "not allowed with"),
         ("test_it.py -- --unheard-of", "unrecognized arguments: --unheard-of"),
-        ("test_it.py", "no test that calls"),
+        ("test_it.py", "no test that calls the benchmark"),
         ("test_import.py", "No module named 'absent'"),
     ],
 )

@@ -82,8 +82,18 @@ def judged(tmp_path_factory):
 
 
 @dataclasses.dataclass(slots=True)
-class Slotted:
+class Scored:
     loss: float
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted(Scored):
+    pass
+
+
+class Unreadable(dict):
+    def items(self):
+        raise KeyError
 
 
 def looped(x):
@@ -111,6 +121,8 @@ HOLDERS = {
     "records": lambda x: np.array([("a", x)], "U1,f8"),
     "nested": lambda x: {"name": "a", "rows": [(None, np.ones(2)), (None, x)]},
     "length": lambda x: ["a"] * int(x),
+    "count and mean": lambda x: (10**7 + int(x), 0.5),
+    "set": lambda x: {1, x},
     "slots": Slotted,
     "loop": looped,
     "tensor": tensor,
@@ -141,6 +153,7 @@ def test_numbers_are_found_wherever_they_are(holder, judged):
         ({"a": 1}, {"a": 1, "b": 2}, ("same", "")),
         (np.empty((0, 2)), np.empty((0, 2)), ("same", "")),
         (None, None, ("no numbers", "")),
+        (Unreadable(), Unreadable(), ("no numbers", "")),
         ("/base", "/head", ("no numbers", "")),
         (4e-9, 0.0, ("changed", "result was 4e-09, and is now 0.0")),
         ((1, [2.0, 3]), (1, [2, np.nan]), ("changed", "result[1][1] was 3.0, and is now nan")),

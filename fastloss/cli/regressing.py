@@ -15,7 +15,8 @@ from .._launch import printable, tell, write
 from ..files.refusal import RefusalError, check_destination, needing
 from ..regression.check import Check
 from ..regression.revision import Revision
-from ..regression.sides import NotRunError, Runner, Side
+from ..regression.runner import Runner
+from ..regression.sides import NotRunError, Side
 
 _ENDINGS = "No regression.", "Regression.", "Too noisy to say."
 
@@ -69,6 +70,10 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     for word, text in ("no numbers", "return no numbers"), ("unrepeatable", "are unrepeatable"):
         if word in results:
             yield f"Results not compared in full: {results.count(word)} that {text}."
+    if unpaired := sum(row["verdict"] in ("new", "fails in the base") for row in rows.values()):
+        yield f"Not compared, since the base does not run them: {unpaired}."
+    if not report["differing_modules"]:
+        yield "Both sides imported the same code."
     yield f"The base drifted against itself in {report['drifting_share']:.0%} of the benchmarks."
     yield _ENDINGS[report["status"]]
 
@@ -94,6 +99,7 @@ def regress(given: argparse.Namespace) -> int:
             name = "HEAD" if given.base is None else given.base
             revision = Revision(name, [path for path, _ in targets], scratch / "base")
             sides = revision.sides(targets, options)
+            tell(printable(f"Comparing {revision.root} with {revision.commit[:12]}") + "\n")
         check = Check(
             *sides, Runner(scratch), given.threshold, given.tolerance, lambda x: tell(f"{x}\n")
         )

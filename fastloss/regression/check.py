@@ -1,8 +1,10 @@
 """The course of a check: a survey, rounds of every benchmark, and more rounds of the doubtful."""
 
+import filecmp
 import math
+import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,13 +39,13 @@ class Check:
     threshold: float
     tolerance: float
     tell: Callable[[str], None]
-    check_imports: Callable[[list[str]], None] = lambda _: None
+    check_imports: Callable[[Iterable[str]], None] = lambda _: None
 
     def __call__(self) -> dict[str, Any]:
         """The report, as the JSON file has it."""
         self.tell("Running each benchmark once on both sides")
         old, new = self.run([self.base, self.head], None, False)
-        self.check_imports(old.imported)
+        self.check_imports(old.imported.values())
         rows = _unpaired(old, new)
         seconds = {
             name: max(min(timing.turns), min(new.timings[name].turns))
@@ -57,7 +59,8 @@ class Check:
             status = REGRESSED
         else:
             status = PASSED if steady and "inconclusive" not in found else NOISY
-        return {"status": status, "drifting_share": share, "benchmarks": rows}
+        counts = {"drifting_share": share, "differing_modules": _differing(old, new)}
+        return {"status": status, **counts, "benchmarks": rows}
 
     def _time(self, seconds: dict[str, float], rows: dict[str, dict[str, Any]]) -> float:
         """Add their rows, and return the share in which the base drifts against itself."""
@@ -110,15 +113,29 @@ class Check:
         return found
 
 
+def _differing(old: Sample, new: Sample) -> list[str]:
+    """The modules that only one side imported, or whose files differ."""
+
+    def is_same(name: str) -> bool:
+        a, b = old.imported.get(name, ""), new.imported.get(name, "")
+        return a == b or (os.path.isfile(a) and os.path.isfile(b) and filecmp.cmp(a, b, False))
+
+    return sorted(name for name in old.imported | new.imported if not is_same(name))
+
+
 def _unpaired(old: Sample, new: Sample) -> dict[str, dict[str, Any]]:
     """The rows of what one side did not run. What fails in the base may have been repaired."""
     if old.crash or (old.failures and not old.timings):
         output = old.crash or next(iter(old.failures.values()))
         whose = "the base's" if new.timings and not new.crash else "both sides'"
         raise NotRunError(f"{whose} benchmarks did not run", output)
+    for name in sorted(old.failures.keys() & new.failures.keys()):
+        raise NotRunError(f"{name} fails on both sides", new.failures[name])
     if not old.timings:
-        where = "the base has" if new.timings else "there is"
-        raise RefusalError(f"{where} no test that calls pytest-benchmark's `benchmark` fixture")
+        raise RefusalError(
+            f"pytest ran no test{' of the base' * bool(new.timings)} that calls the benchmark "
+            "fixture. In a folder, it looks only at files such as test_*.py"
+        )
     rows = {name: {"verdict": "missing"} for name in old.timings if name not in new.timings}
     rows |= {name: {"verdict": "new"} for name in new.timings if name not in old.timings}
     for name, detail in old.failures.items():

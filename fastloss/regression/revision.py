@@ -47,25 +47,44 @@ def _is_installed(path: Path) -> bool:
     return any(path.is_relative_to(Path(x).resolve()) for x in (sys.prefix, sys.base_prefix))
 
 
-def _root_of(folders: Iterable[Path]) -> Path:
-    for folder in folders:
+def _root_of(benchmarks: Path) -> Path:
+    """That of the benchmarks, or of the project that has them as a submodule, or else ours."""
+    for folder in benchmarks if benchmarks.is_dir() else benchmarks.parent, Path():
         try:
-            return Path(_git(folder, "rev-parse", "--show-toplevel"))
+            root = Path(_git(folder, "rev-parse", "--show-toplevel"))
         except RefusalError as error:
             reason = error
+            continue
+        outer = _git(root, "rev-parse", "--show-superproject-working-tree")
+        return _root_of(Path(outer)) if outer and not Path.cwd().is_relative_to(root) else root
     raise RefusalError(f"a revision needs a git repository, unlike --pythons: {reason}")
+
+
+def _local_installs() -> Iterator[tuple[Path, list[Path]]]:
+    """Each folder that a package was installed from, with the copies of its files."""
+    for installed in metadata.distributions():
+        origin = json.loads(installed.read_text("direct_url.json") or "{}")
+        if "dir_info" in origin:
+            copies = [] if origin["dir_info"].get("editable") else installed.files or []
+            yield (
+                Path.from_uri(origin["url"]).resolve(),
+                [Path(x.locate()).resolve() for x in copies],
+            )
+
+
+def _module_of(file: Path) -> str:
+    return file.parent.name if file.name == "__init__.py" else file.stem
 
 
 class Revision:
     def __init__(self, name: str, benchmarks: Sequence[Path], tree: Path) -> None:
-        first = benchmarks[0]
-        self.root = _root_of([first if first.is_dir() else first.parent, Path()])
+        self.root = _root_of(benchmarks[0])
         try:
             wanted = f"{name}^{{commit}}"
             self.commit = _git(self.root, "rev-parse", "--verify", "--end-of-options", wanted)
         except RefusalError:
             raise RefusalError(
-                f"{self.root} has no revision {name!r}; a shallow clone must fetch it first"
+                f"{self.root} has no revision {name!r}: commit it, or in a shallow clone fetch it"
             ) from None
         self._tree = tree
         _export(self.root, self.commit, tree)
@@ -79,8 +98,14 @@ class Revision:
         untracked = set(_listed(self.root, "--others", "--exclude-standard"))
         beside = {path.parent for path in benchmarks if path.is_file()}
 
+        own = (file.relative_to(self._tree) for file in self._tree.rglob("*.py"))
+        # A module that has moved would hide the revision's own.
+        moved = {_module_of(file) for file in own if not (self.root / file).exists()} - {"conftest"}
+
         def is_wanted(name: str) -> bool:
             path = self.root / name
+            if path.suffix == ".py" and _module_of(path) in moved and path not in benchmarks:
+                return path.name.startswith("test_")
             if path.parent in beside or any(map(path.is_relative_to, benchmarks)):
                 return True
             return path.name == "conftest.py" or (name in untracked and path.suffix != ".py")
@@ -95,11 +120,7 @@ class Revision:
     def _import_paths(self) -> Iterator[Path]:
         """Where the working tree's code is imported from, however it was installed."""
         yield from (Path(entry).resolve() for entry in sys.path)
-        projects = [Path.cwd(), self.root]
-        for installed in metadata.distributions():
-            url = json.loads(installed.read_text("direct_url.json") or "{}").get("url", "")
-            projects += [Path.from_uri(url).resolve()] if url.startswith("file:") else []
-        for project in projects:
+        for project in Path.cwd(), self.root, *dict(_local_installs()):
             packaged = any((project / name).exists() for name in ("pyproject.toml", "setup.py"))
             if packaged and not (project / "src" / "__init__.py").exists():
                 yield project / "src"
@@ -128,7 +149,13 @@ class Revision:
     def check_imports(self, files: Iterable[str]) -> None:
         """A base that ran the working tree's code would agree with it, whatever had changed."""
         tracked = {self.root / name for name in _listed(self.root)}
+        copies = {x for folder, own in _local_installs() if self._is_source(folder) for x in own}
         for path in (Path(file).resolve() for file in files if os.path.isabs(file)):
+            if path in copies:
+                raise RefusalError(
+                    f"both sides import {path}, which is an installed copy: install the project "
+                    "with pip install -e, or put the folder that holds its code in PYTHONPATH"
+                )
             if self._is_source(path) and (path in tracked or path.suffix in (".so", ".pyd")):
                 raise RefusalError(
                     f"the base imports {path}, which belongs to the working tree: install each "

@@ -16,10 +16,10 @@ def main() -> int:
 
     def pause(event: dict[str, object]) -> None:
         print(json.dumps(event), file=events)
-        if not orders.readline():  # The check has ended.
-            os._exit(1)
+        if not orders.readline() and "imported" not in event:  # The check has ended before us.
+            raise KeyboardInterrupt
 
-    sys.path.append(os.getcwd())  # Last, so that an installed release wins.
+    sys.path.append(os.getcwd())
     return pytest.main(sys.argv[1:], [Plugin(pause, **json.loads(orders.readline()))])
 
 

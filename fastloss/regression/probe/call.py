@@ -41,8 +41,9 @@ class Call:
         with self.arguments() as (args, kwargs):
             tracemalloc.start()
             try:
-                _result = self.target(*args, **kwargs)
+                result = self.target(*args, **kwargs)
                 held, peak = tracemalloc.get_traced_memory()
+                del result
+                return peak - (held - tracemalloc.get_traced_memory()[0])
             finally:
                 tracemalloc.stop()
-        return peak - held

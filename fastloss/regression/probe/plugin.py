@@ -2,10 +2,11 @@
 
 import hashlib
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -24,21 +25,25 @@ class Plugin:
     plan: dict[str, tuple[int, int]] | None  # Turns, and calls in each. None surveys all.
     references: str | None  # The folder of the results to compare with.
     alias: tuple[str, str]  # This side's tree, and the user's.
-    _found: dict[str, Any] = field(default_factory=dict)
-    _name: str = ""
+    installed_first: bool  # Before the folders of pytest's `pythonpath`.
 
     def __post_init__(self) -> None:
+        self._name, self._paths = "", [*sys.path]
+        self._folder = os.getcwd().replace(*self.alias)  # A fixture may change it.
+        self._names: dict[pytest.Item, str] = {}
+        self._found: dict[str, Any] = {}
         # To name its files, pytest-benchmark would run `git describe`, which rewrites the index.
         utils.get_commit_info = lambda *_: {"id": "", "dirty": False}
 
     def _name_of(self, node: Any) -> str:
-        """The same on both sides, wherever pytest's root is."""
+        """The same in every process, wherever pytest's root and the objects in an id are."""
         _, colons, rest = node.nodeid.partition("::")
-        here, there = self.alias
-        path = os.path.relpath(
-            str(node.path).replace(here, there), os.getcwd().replace(here, there)
-        )
-        return path + colons + rest.replace(here, there)
+        path = os.path.relpath(str(node.path).replace(*self.alias), self._folder)
+        return path + colons + re.sub(r" at 0x[0-9a-f]+", "", rest.replace(*self.alias))
+
+    def pytest_load_initial_conftests(self) -> None:
+        if self.installed_first:
+            sys.path.sort(key=lambda entry: entry not in self._paths)
 
     def pytest_benchmark_generate_machine_info(self) -> dict[str, Any]:
         return {}  # The default takes a second.
@@ -61,9 +66,12 @@ class Plugin:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[Any]) -> None:
-        named = {
-            self._name_of(x): x for x in items if "benchmark" in getattr(x, "fixturenames", ())
-        }
+        named: dict[str, pytest.Item] = {}
+        for item in items:
+            if "benchmark" in getattr(item, "fixturenames", ()):
+                name = self._name_of(item)
+                self._names[item] = name = f"{name} {len(named)}" if name in named else name
+                named[name] = item
         items[:] = [named[name] for name in self.plan or named if name in named]
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -78,7 +86,7 @@ class Plugin:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Iterator[None]:
-        self._name, self._found = self._name_of(item), {}
+        self._name, self._found = self._names[item], {}
         outcome = yield
         self.pause({"name": self._name, **self._found})
         return outcome
@@ -91,8 +99,9 @@ class Plugin:
 
     def pytest_sessionfinish(self) -> None:
         # Not by getattr, which would wake a lazy module.
-        modules = [x for x in list(sys.modules.values()) if type(x) is type(sys)]
-        self.pause({"imported": [str(file) for x in modules if (file := vars(x).get("__file__"))]})
+        modules = {name: vars(x) for name, x in list(sys.modules.items()) if type(x) is type(sys)}
+        files = {name: str(x["__file__"]) for name, x in modules.items() if x.get("__file__")}
+        self.pause({"imported": files})
 
     def _measure(self, call: Call) -> None:
         from . import returned  # Not before a conftest.py has set NumPy's threads.

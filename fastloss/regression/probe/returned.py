@@ -4,7 +4,7 @@ import math
 import numbers
 import pickle
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
@@ -25,9 +25,10 @@ def _array(value: Any) -> Any:
         value = value.detach().cpu().to_dense()
         value = value.float() if value.dtype.itemsize < 4 and value.is_floating_point() else value
         value = value.numpy(force=True)
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | Set):
         if not all(isinstance(x, numbers.Number) for x in value):
             return None
+        value = value if isinstance(value, list) else sorted(value)
     elif not (isinstance(value, numbers.Number) or hasattr(type(value), "__array__")):
         return None
     if isinstance(value, np.ma.MaskedArray):
@@ -45,7 +46,7 @@ def _parts(value: Any) -> dict[str, Any]:
     """What a container holds, by the words that reach it."""
     if isinstance(value, Mapping):
         return {f"[{key!r}]": part for key, part in value.items()}
-    if hasattr(value, "tocoo"):
+    if hasattr(type(value), "tocoo"):
         entries = value.tocoo(copy=True)
         entries.sum_duplicates()
         entries.eliminate_zeros()
@@ -61,7 +62,8 @@ def _parts(value: Any) -> dict[str, Any]:
         return length | {f"[{place}]": part for place, part in enumerate(value)}
     if isinstance(value, type | ModuleType):
         return {}
-    names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
+    names = [name for kind in type(value).__mro__ for name in getattr(kind, "__slots__", ())]
+    names += getattr(value, "__dict__", ())
     if "fastloss" in _library(value):  # Properties of other classes may do anything.
         names += [
             name for name in dir(value) if isinstance(getattr(type(value), name, 0), property)
@@ -75,10 +77,14 @@ def _parts(value: Any) -> dict[str, Any]:
 
 def leaves(value: Any, place: str = "result", outer: tuple[int, ...] = ()) -> Iterator[Any]:
     """Each array of numbers, after its place. Text is left out, since it may hold a path."""
-    if (array := _array(value)) is not None:
+    try:
+        parts = _parts(value) if (array := _array(value)) is None else {}
+    except Exception:  # An object that cannot be read shows no numbers, which the report says.
+        return
+    if array is not None:
         yield place, array
     elif id(value) not in outer and len(outer) < 8:
-        for step, part in _parts(value).items():
+        for step, part in parts.items():
             yield from leaves(part, place + step, (*outer, id(value)))
 
 
