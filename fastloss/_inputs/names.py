@@ -78,5 +78,5 @@ def are_equal(a: Names, b: Names) -> bool:
 
 
 def show(names: Names) -> str:
-    head = listed(names[:5])
+    head = [x.item() if isinstance(x, np.str_ | np.number) else x for x in listed(names[:5])]
     return "[" + ", ".join([*map(repr, head[:4]), *["…"] * len(head[4:])]) + "]"
