@@ -31,7 +31,7 @@ def test_value(benchmark, file):
 def test_setup(benchmark):
     benchmark.pedantic(list.pop, setup=lambda: (([1],), {}), rounds=1)
 
-def test_random(benchmark):
+def test_random(benchmark, of_conftest):
     benchmark(random.random)
 
 def test_memory(benchmark):
@@ -95,8 +95,10 @@ def test_the_working_tree_against_its_last_commit(tracked, regress):
     options = "[tool.pytest.ini_options]\naddopts = '--benchmark-skip --junitxml=out.xml'\n"
     files = {"src/scoring.py": SCORING, "pyproject.toml": options, "data/value": "1.5"}
     files |= {".gitignore": "data", ".gitattributes": "src export-ignore"}
-    commit(files | {"speed/test_it.py": BENCHMARKS} if tracked else files)
-    write({"speed/test_it.py": BENCHMARKS})
+    conftest = "import pytest\n@pytest.fixture\ndef of_conftest():\n    pass"
+    suite = {"speed/test_it.py": BENCHMARKS, "speed/conftest.py": conftest}
+    commit(files | suite if tracked else files)
+    write(suite)
     before = snapshot()
     status, rows, _ = regress("speed")
     assert snapshot() == before

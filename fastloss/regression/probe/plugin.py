@@ -19,7 +19,7 @@ from .call import Call
 _BRIEF = 0.05  # In a longer turn, refilling the CPU's caches does not matter.
 
 
-@dataclass
+@dataclass(eq=False)  # pytest keeps plugins in sets.
 class Plugin:
     pause: Callable[[dict[str, Any]], None]  # Tells an event, and waits for the next turn.
     plan: dict[str, tuple[int, int]] | None  # Turns, and calls in each. None surveys all.
