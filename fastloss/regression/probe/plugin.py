@@ -16,6 +16,7 @@ from pytest_benchmark.fixture import BenchmarkFixture
 
 from .call import Call
 
+__tracebackhide__ = True  # From the failures that pytest shows.
 _BRIEF = 0.05  # In a longer turn, refilling the CPU's caches does not matter.
 
 
