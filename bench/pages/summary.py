@@ -12,7 +12,7 @@ from .figures import TITLES, Figures, bold, name_of, number, shape_of, table
 # Fixed, so that no run can choose its wins.
 _JOBS = {
     "Language-model loss": "cross_entropy-labels-logits-float32-667x50257",
-    "The same, with its gradient": "cross_entropy-labels-logits-float32-33554x1000-mean-gradient",
+    "A loss and its gradient": "cross_entropy-labels-logits-float32-33554x1000-mean-gradient",
     "A classifier's loss": "cross_entropy-labels-logits-float32-3355443x10",
     "Entropy of logits": "entropy-logits-float32-667x50257",
     "KL of logits": "kl_divergence-logits-logits-bfloat16-1048x32000",
