@@ -242,6 +242,9 @@ def test_two_interpreters_use_what_each_has_installed(regress, tmp_path):
     status, rows, _ = regress("speed", "--pythons", *pythons)
     assert (status, rows["test_it"]["detail"]) == (1, "result was 1, and is now 2")
     assert snapshot() == before
+    next(home.rglob("shared.pth")).unlink()
+    status, _, output = regress("speed", "--pythons", *pythons)
+    assert (status, "No module named 'pytest'" in output) == (3, True)
 
 
 @pytest.mark.parametrize(

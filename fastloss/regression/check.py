@@ -129,6 +129,8 @@ def _unpaired(old: Sample, new: Sample) -> dict[str, dict[str, Any]]:
         output = old.crash or next(iter(old.failures.values()))
         whose = "the base's" if new.timings and not new.crash else "both sides'"
         raise NotRunError(f"{whose} benchmarks did not run", output)
+    if new.crash and not new.collected:
+        raise NotRunError("pytest did not start in the head", new.crash)
     for name in sorted(old.failures.keys() & new.failures.keys()):
         raise NotRunError(f"{name} fails on both sides", new.failures[name])
     if not old.timings:

@@ -113,7 +113,6 @@ def _steps(
     process: subprocess.Popen[str], log: Path, sample: Sample, bar: Any, alone: bool
 ) -> Iterator[bool]:
     """Each step lets the process run to its next event. If `alone`, it then waits."""
-    collected = False  # Until then the sides' events may differ in number, so none ends a step.
     for event in _events(process):
         match event:
             case {"collected": count} if bar is not None:
@@ -124,16 +123,17 @@ def _steps(
                 sample.failures[event["name"]] = text
             case {"timing": timing}:
                 sample.timings[event["name"]] = Timing(**timing)
-        collected |= "collected" in event
+        # Until then the sides' events may differ in number, so none ends a step.
+        sample.collected |= "collected" in event
         if bar is not None and "name" in event:
             bar.update()
-        if collected and alone:
+        if sample.collected and alone:
             # The idle threads of BLAS and OpenMP spin, and would take the others' cores.
             _signal(process, signal.SIGSTOP)
             yield True
             _signal(process, signal.SIGCONT)
         _send(process, "")
-        if collected and not alone:
+        if sample.collected and not alone:
             yield True
     # pytest's 0, 1 and 5 say that all passed, some failed, or there were none.
     if (status := process.wait()) not in (0, 1, 5) or not sample.imported:

@@ -31,6 +31,7 @@ class Sample:
     timings: dict[str, Timing] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
     imported: dict[str, str] = field(default_factory=dict)  # Each module's file.
+    collected: bool = False  # Whether pytest got as far as a list of tests.
     crash: str = ""  # Its last output, if it did not reach its end.
 
 
