@@ -112,6 +112,7 @@ def torch(case: Case, inputs: Inputs, compiled: bool = False) -> Timed:
             return x.float()
 
         def take(self, x: Any, labels: Any) -> Any:
+            x = x.expand(len(labels), -1) if case.layout == "shared" else x
             return x.gather(self.axis, labels.unsqueeze(self.axis)).squeeze(self.axis)
 
         def log_softmax(self, z: Any) -> Any:
@@ -227,6 +228,7 @@ def relative_error(case: Case, result: Any, expected: Any) -> float:
     """A result's summed distance from ours over the size of ours, in the part that is worst."""
     pairs, worst = list(zip(leaves(result), leaves(expected), strict=True)), 0.0
     for theirs, mine in pairs[:1] if case.function == "top_k" else pairs:  # Ties may go either way.
+        theirs = np.broadcast_to(theirs, mine.shape)  # A shared reference has one entropy.
         theirs, mine = (x.flat[:: max(1, x.size // 10**4)].astype(float) for x in (theirs, mine))
         differ = theirs != mine
         if not np.isfinite([theirs[differ], mine[differ]]).all():
