@@ -112,7 +112,8 @@ def torch(case: Case, inputs: Inputs, compiled: bool = False) -> Timed:
             return x.float()
 
         def take(self, x: Any, labels: Any) -> Any:
-            x = x.expand(len(labels), -1) if case.layout == "shared" else x
+            if case.layout == "shared":
+                x, labels = x.expand(case.rows, -1), labels.expand(case.rows)
             return x.gather(self.axis, labels.unsqueeze(self.axis)).squeeze(self.axis)
 
         def log_softmax(self, z: Any) -> Any:
