@@ -83,13 +83,13 @@ def test_gradcheck_of_the_table(name, rng):
 
 @pytest.mark.parametrize("call", CALLS)
 @pytest.mark.exhaustive(keep=6)
-def test_gradcheck_and_compile(call, pair):
+def test_gradcheck_and_compile(call, pair, rng):
     eager = CALLS[call]
     assert gradcheck(eager, pair)
     compiled = torch.compile(eager, fullgraph=True, backend="aot_eager")
     expected, found = eager(*pair), compiled(*pair)
     close(found, expected, rtol=1e-12, atol=0)
-    seeds = torch.randn_like(expected)
+    seeds = torch.tensor(rng.normal(size=expected.shape))
     close(*(torch.autograd.grad(x, pair, seeds, materialize_grads=True) for x in (found, expected)))
     with torch.no_grad():
         plain = compiled(*pair)
@@ -308,6 +308,7 @@ def test_the_default_compiler_where_fastloss_is_imported_first():
         def loss(t, z):
             p, q = fl.Logits(t[:, :-1]), fl.Logits(z.tanh()[:, 1:])
             return fl.kl_divergence(p, q, reduction="mean")
+        torch.manual_seed(0)
         t, z = torch.randn(2, 3, 5, 7).unbind()
         z.requires_grad_()
         both = loss, torch.compile(loss, fullgraph=True)
@@ -319,10 +320,10 @@ def test_the_default_compiler_where_fastloss_is_imported_first():
 
 @pytest.mark.parametrize("reentrant", [False, True])
 @pytest.mark.parametrize("held", [lambda z: z, list])
-def test_a_loss_inside_a_checkpoint(reentrant, held):
+def test_a_loss_inside_a_checkpoint(reentrant, held, rng):
     from torch.utils.checkpoint import checkpoint
 
-    z, labels = torch.randn(3, 4, dtype=torch.float64, requires_grad=True), torch.tensor([0, 3, 1])
+    z, labels = torch.tensor(rng.normal(size=(3, 4)), requires_grad=True), torch.tensor([0, 3, 1])
 
     def loss(z):
         return fl.cross_entropy(labels, fl.Logits(held(z * 2)), reduction="mean")

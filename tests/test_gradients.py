@@ -242,9 +242,9 @@ def test_an_invalid_truth_weighs_1_with_class_weights_too(truth):
     assert_array_equal(slopes, [[np.nan, np.nan], [0.375, -0.375]])
 
 
-def test_autograd_learns_that_out_was_written():
+def test_autograd_learns_that_out_was_written(rng):
     torch = pytest.importorskip("torch")
-    x, labels = torch.randn(4, 3, requires_grad=True), torch.arange(4) % 3
+    x, labels = torch.tensor(rng.normal(size=(4, 3)), requires_grad=True), torch.arange(4) % 3
     z = x.tanh()  # Its backward reads z itself.
     fl.value_and_grad(fl.cross_entropy, labels, L(z), out=z)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
@@ -253,7 +253,7 @@ def test_autograd_learns_that_out_was_written():
     fl.value_and_grad(fl.cross_entropy, labels, L(z), out=z, reduction="mean")
     z.backward(z.detach())
     (expected,) = torch.autograd.grad(torch.nn.functional.cross_entropy(x * 2, labels), x)
-    assert_allclose(x.grad, expected, 1e-5)
+    assert_allclose(x.grad, expected, 1e-10)
     with torch.inference_mode():
         assert fl.l1_loss([1, 2], 0, out=torch.empty(2)).tolist() == [1, 2]
 
