@@ -36,7 +36,7 @@ def overlap(ours, theirs, *, power=1.0):
 @pytest.fixture
 def eager(monkeypatch):
     """Small inputs take the ways of large ones."""
-    monkeypatch.setattr(blocks, "_FEWEST_VALUES", 0)
+    monkeypatch.setattr(blocks, "_FEWEST_BYTES", 0)
     monkeypatch.setattr(tiled, "_CLUSTER", 1)
     monkeypatch.setattr(tiled, "_PART", 1)
 

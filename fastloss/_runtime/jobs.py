@@ -1,5 +1,6 @@
 """Share numbered tasks among the threads, in rounds, between which Python notices Ctrl-C."""
 
+import ctypes
 import math
 from collections.abc import Sequence
 from functools import lru_cache
@@ -27,7 +28,8 @@ def aligned(shape: tuple[int, ...], dtype: str) -> Array:
     """An empty array, none of whose vectors straddles two cache lines."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.empty(size + CACHE_LINE, np.uint8)
-    return memory[-memory.ctypes.data % CACHE_LINE :][:size].view(dtype).reshape(shape)
+    start = ctypes.addressof(ctypes.c_char.from_buffer(memory))  # `memory.ctypes` is slower.
+    return np.ndarray(shape, dtype, memory, -start % CACHE_LINE)
 
 
 def _useful_threads(tasks: int, effort: float) -> int:

@@ -34,6 +34,9 @@ class Tiling:
         """Of two `summed` axes, the first is flattened into the second."""
         self.width = width = spec.width
         self.element, self.classes = summed[0], summed[-1]
+        # Beside a short formula, transposing the rows costs more than folding each one's lanes.
+        self._along_from = 8 * width if spec.formula.effort < 1 else _ALONG_FROM
+        self._along_from = min(self._along_from, _ALONG_FROM)
         self._reads_once, flattened = pointwise, len(summed) > 1
         self._choose_walk(batch, flattened)
         self.bundled = flattened or self.packed
@@ -59,7 +62,7 @@ class Tiling:
         # Along a row, such an operand would cost a cache line for each element.
         crossed = any(rows_closer) and roughly(first.length) >= width
         self.shares_lines = rows_lead or crossed
-        long_rows = length >= _ALONG_FROM and not self.shares_lines
+        long_rows = length >= self._along_from and not self.shares_lines
         self.run = first if self.packed or flattened or long_rows else best_axis(batch, width // 2)
         rows = roughly(self.run.length)
         if flattened or self.packed:

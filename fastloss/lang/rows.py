@@ -13,6 +13,7 @@ from .._runtime.call import COTANGENT, Binding, Call, Input, Request, Settings, 
 from . import shapes
 from .declaration import ONE_TEMPERATURE, Declaration, Signature, fits_float32, refuse_logits
 from .distributions import labels
+from .distributions.distance import OneSweep
 from .distributions.faults import RowFaults
 from .distributions.forms import LABELS, FormName, Forms, tolerance_of
 from .distributions.nodes import Distribution, expansion
@@ -143,6 +144,14 @@ class Distance(Rowwise):
     """It is symmetric, and its bound has an absolute part, far above any mass that underflows."""
 
     lumps = True
+    one_sweep: type[OneSweep]
+
+    def _formula(
+        self, graph: Graph, forms: Forms, facts: frozenset[str], request: Request
+    ) -> Formula:
+        found = super()._formula(graph, forms, facts, request)
+        plain = [*forms.values()] == ["probabilities"] * 2 and not request.derivatives
+        return self.one_sweep(found) if plain else found
 
     def slack(self, facts: frozenset[str]) -> Slack:
         return Slack(underflow=True)

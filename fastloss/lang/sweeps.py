@@ -113,6 +113,15 @@ def _by_sweep(steps: Sequence[Expr]) -> list[list[Expr]]:
     return [[r for r in reductions if depth[r] == n + 1] for n in range(max(depth.values()))]
 
 
+def _sum_key(step: Expr, number: int, first: bool) -> str:
+    """A first sweep sums each pair's drift and distance anyway."""
+    term = step.args[0]
+    kind, term = ("distance", term.args[0]) if term.op == "abs" else ("drift", term)
+    if first and step.op == "sum" and term.op == "difference":
+        return f"{kind} {tuple(arg.data for arg in term.args)}"
+    return f"sum {number}"
+
+
 class _RowLowering(Lowering):
     def __init__(self, rows: Rows, formula: GraphRows, steps: Sequence[Expr]) -> None:
         """Make the first sweep, which checks and normalises each distribution."""
@@ -188,7 +197,7 @@ class _RowLowering(Lowering):
         for name in self._flushing if first else ():
             self.good &= sums[f"faintest {name}"] >= _FAINTEST
         for number, step in enumerate(reductions):
-            total = sums[f"sum {number}"]
+            total = sums[_sum_key(step, number, first)]
             self.known[step] = total if step.op == "sum" else total - sums[f"least {number}"]
 
     def _sweep(self, reductions: Sequence[Expr], first: bool) -> Named:
@@ -197,6 +206,8 @@ class _RowLowering(Lowering):
         def visit(at: Step) -> None:
             inner = self.inside(at)
             for number, step in enumerate(reductions):
+                if _sum_key(step, number, first) != f"sum {number}":
+                    continue
                 term = inner(step.args[0])
                 if step.op == "max":  # A minimum passes over NaN, so a sum keeps it.
                     at.least(f"least {number}", -term)

@@ -1,5 +1,6 @@
 """The Brier score."""
 
+import math
 from collections.abc import Mapping
 
 from .. import lang
@@ -9,14 +10,17 @@ from .._runtime.call import Call, Input, Request, Settings
 from ..lang import Distribution, Expr
 from ..lang.distributions import labels
 from ..lang.distributions.forms import LABELS
-from ..lang.rows import Distance
+from ..lang.graph import lift
+from ..lang.math import fact, precise, with_slopes
+from ..lang.rows import RAW, Distance
 from ..lang.signatures import Data
 from . import marks
 from .cross_entropy_terms import Labelled
+from .distance_terms import SquaredGaps, bears_drift
 
 
 class _Brier(Distance):
-    labels, lumps = "p", False
+    labels, lumps, one_sweep = "p", False, SquaredGaps
 
     def offered(self, cure: Cure) -> Cure | None:
         return cures.as_squared_error(cure) if cure.name == "binary" else super().offered(cure)
@@ -51,4 +55,10 @@ def brier_score(
     >>> fl.brier_score([0, 1], [[0.75, 0.25], [1.0, 0.0]])
     array([0.125, 2.   ])
     """
-    return lang.sum(lang.difference(p, q) ** 2)
+    gap = lang.difference(p, q)
+    squares, pull = lang.sum(gap**2), lang.sum(gap * q.prob)
+    # Rounded totals leave the gaps a sum, most of which lies on a dominant class.
+    centred = lang.maximum(squares - 2 * lang.sum(gap) * pull, 0)
+    sure = precise() | bears_drift(lang.sum(abs(gap)), pull, squares)
+    checked = with_slopes(lang.where(sure, centred, math.nan), (squares, lift(1)))
+    return lang.where(fact(RAW) | fact(LABELS), squares, checked)

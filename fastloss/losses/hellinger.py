@@ -4,10 +4,13 @@ from collections.abc import Mapping
 
 from .. import lang
 from ..lang.rows import SmoothDivergence
+from .distance_terms import RootGaps
 from .shortcuts import HellingerShortcut
 
 
 class _Hellinger(SmoothDivergence):
+    one_sweep = RootGaps
+
     def shortcut(self, single: bool, parameters: Mapping[str, float]) -> HellingerShortcut:
         return HellingerShortcut(single)
 

@@ -6,9 +6,14 @@ from .. import lang
 from ..lang import Distribution, Expr
 from ..lang.math import precise, with_slopes
 from ..lang.rows import SmoothDivergence
+from .distance_terms import LogGaps
 
 
-@lang.rowwise.using(SmoothDivergence, base=lang.BASE)
+class _Jeffreys(SmoothDivergence):
+    one_sweep = LogGaps
+
+
+@lang.rowwise.using(_Jeffreys, base=lang.BASE)
 def jeffreys_divergence(p: Distribution, q: Distribution, *, base: float | None = None) -> Expr:
     """``KL(p‖q) + KL(q‖p) = Σ (p - q)·log(p / q)``: of histograms, the population stability index.
 

@@ -4,9 +4,14 @@ from .. import lang
 from ..lang.graph import lift
 from ..lang.math import with_slopes
 from ..lang.rows import Distance
+from .distance_terms import AbsoluteGaps
 
 
-@lang.rowwise.using(Distance)
+class _TotalVariation(Distance):
+    one_sweep = AbsoluteGaps
+
+
+@lang.rowwise.using(_TotalVariation)
 def total_variation(p: lang.Distribution, q: lang.Distribution) -> lang.Expr:
     """``Σ|p - q| / 2``: the most that p and q differ on any set of classes, from 0 to 1.
 

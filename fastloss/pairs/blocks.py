@@ -17,7 +17,9 @@ from .tiled import MOST_CLASSES, Tiled
 MOST_ROWS, _P_VALUES, _Q_VALUES, _ENTRIES = 4096, 2**23, 2**21, 2**22
 # From these shares of stored entries, dense rows are faster: beside sparse ones, and beside dense.
 _FULL, _FULL_BESIDE_DENSE = 1 / 8, 1 / 64
-_FEWEST_ROWS, _FEWEST_VALUES = 8, 10**5  # That repay a shortcut's preparation.
+# What repays a shortcut's preparation, in bytes of the result's type: a class of the fewer rows, and
+# all classes of all pairs. Finishing a pair costs as much as a few classes.
+_FEWEST_ROW_BYTES, _FEWEST_BYTES, _PAIR = 20, 10**6, 4
 _STRIPS = 16
 
 
@@ -120,5 +122,7 @@ def _method(measure: Measure) -> Callable[[Measure, Any], Filler]:
     if least < _FULL_BESIDE_DENSE and can_lump(measure.loss, measure.options["normalize"]):
         return _OneByOne
     (n, m), classes = measure.shape, measure.classes
-    repays = min(n, m) >= _FEWEST_ROWS and n * m * classes >= _FEWEST_VALUES
+    size = measure.dtype.itemsize
+    repays = min(n, m) * size >= _FEWEST_ROW_BYTES
+    repays &= n * m * (classes + _PAIR) * size >= _FEWEST_BYTES
     return Tiled if measure.shortcut and repays and classes <= MOST_CLASSES else _Broadcast

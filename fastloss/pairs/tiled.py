@@ -116,7 +116,8 @@ class _Cluster:
         count, classes = len(self._picked), len(self._centre)
         others = self._measure.shape[1] / len(self._rows)  # Rows of q, for each of p.
         least = max(_LEAST_CLUSTER, math.sqrt(_CLUSTER / (others * (classes + _PAIR))))
-        if count < least * 2**self._depth or self._depth == _DEPTH or not self._shortcut.cancels:
+        fewest = least * max(3, 2**self._depth)  # Looking for clusters costs as much as one does.
+        if count < fewest or self._depth == _DEPTH or not self._shortcut.cancels:
             return []
         wanted = int(min(_PIVOTS, 2 * count / least + 8, count * others / 16 + 8))
         pivots = self._picked[_spread_over(count, wanted)]
