@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 import fastloss as fl
+from fastloss._runtime import jobs
 
 from . import oracle, processes
 
@@ -72,10 +73,11 @@ def test_any_strides_of_the_inputs_and_of_out(name, dtype, rng):
     assert_allclose(ufunc(*[x, y][: ufunc.nin], out=x), expected, 1e-5, 1e-7)
 
 
-def test_reduce_and_accumulate(rng):
-    x = rng.uniform(2.6, 2.8, 1500)
+@pytest.mark.parametrize("length", [1500, 100_000])
+def test_reduce_and_accumulate(length, rng):
+    x = rng.uniform(2.6, 2.8, length)
     assert_allclose(fl.xlogy.reduce(x), special.xlogy.reduce(x), 1e-11)
-    assert_allclose(fl.xlogy.accumulate(x), special.xlogy.accumulate(x), 1e-11)
+    assert_allclose(fl.xlogy.accumulate(x), special.xlogy.accumulate(x), 1e-11, 1e-300)
 
 
 def test_a_ufunc_crosses_to_a_process_that_has_not_built_it():
@@ -96,3 +98,42 @@ def test_mixed_precision_loses_no_digits(name, rng):
     assert_allclose(
         ufunc(narrow, 0.1, dtype=float), theirs(narrow.astype(float), 0.1), 1e-13, 1e-15
     )
+
+
+LONG = 200_001
+
+
+@ufuncs
+def test_long_loops_are_shared_and_keep_their_bits(name, dtype, rng, set_threads, monkeypatch):
+    ufunc, runs, run = getattr(fl, name), [], jobs.run
+    monkeypatch.setattr(jobs, "run", lambda *call: runs.append(run(*call)))
+    x, y = rng.random((2, 2 * LONG)).astype(dtype)
+    for given in (x, y), (x[::-2], y[:LONG].astype(float)), (x, 0.5):
+        given = given[: ufunc.nin]
+        set_threads(1)
+        alone = ufunc(*given)
+        set_threads(3)
+        assert_array_equal(ufunc(*given), alone, strict=True)
+        assert_allclose(alone, getattr(special, name)(*map(np.float64, given)), 1e-6)
+    assert_array_equal(ufunc(*given, out=x), alone)
+    assert len(runs) == 4
+
+
+@pytest.mark.parametrize("shift", [-9000, -1, 1, 9000])
+def test_a_long_output_that_overlaps_its_input(shift, rng, set_threads):
+    set_threads(3)
+    x = rng.random(LONG + 18_000)
+    given, out = x[9000:][:LONG], x[9000 + shift :][:LONG]
+    expected = special.entr(given)
+    assert_allclose(fl.entr(given, out=out), expected, 1e-13)
+
+
+def test_an_interrupt_while_sharing_reaches_the_caller(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(jobs, "thread_count", interrupt)
+    rows = np.ones((3, LONG))
+    for given, where in (rows, True), (rows[:, 1:], True), (rows, rows > 0):
+        with pytest.raises(KeyboardInterrupt):
+            fl.entr(given, out=np.empty(given.shape), where=where)

@@ -8,11 +8,13 @@ from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.sigutils import normalize_signature
 
-from .simd.entry import arithmetic
-from .simd.lanes import Lanes
+from .simd.entry import address_of
+from .simd.lanes import Kind, Lanes
 from .store import Store, key_of
 
+body: Any = None  # See `calling`.
 _loaded: dict[str, Any] = {}
+_holders: list[Any] = []  # Of the code that only addresses refer to.
 
 if hasattr(os, "register_at_fork"):
     # A child forked during a compilation would inherit the lock, and wait for it for ever.
@@ -44,13 +46,18 @@ def calling(template: Any, body: Any) -> Any:
     return type(template)(template.__code__, {**template.__globals__, "body": body})
 
 
-def c_function(template: Any, signature: str, name: str, trace: Callable[..., Lanes]) -> int:
-    """The address of `template`, compiled with `trace` as its body."""
+def _locate() -> int:
+    return body()
 
-    def compile_(function: Any, store: Store) -> Any:
-        result: Any = CFunc(function, normalize_signature(signature), locals={}, options={})
+
+def c_function(name: str, trace: Callable[..., Lanes], *kinds: Kind) -> int:
+    """The address of a C function of such arguments, which returns an integer."""
+
+    def compile_(function: Any, store: Store) -> int:
+        result: Any = CFunc(function, normalize_signature("i8()"), locals={}, options={})
         result._cache = store
         result.compile()
-        return result
+        _holders.append(result)
+        return result.ctypes()
 
-    return compiled(name, lambda: calling(template, arithmetic(trace)), compile_).address
+    return compiled(name, lambda: calling(_locate, address_of(trace, kinds)), compile_)

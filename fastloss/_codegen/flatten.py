@@ -9,34 +9,19 @@ from .simd.control import Variable, block, loop, when
 from .simd.lanes import I64, Kind, Lanes, constant, maximum, minimum, size_of, where
 from .simd.memory import Address
 from .simd.storage import Storage
-from .transfer import prefetch, transpose_quads
+from .transfer import ARGUMENTS, prefetch, transpose_quads
 
-body: Any = None  # See `cache.calling`.
 _CHUNK, _LONG_CHUNK = 8, 32  # Elements that are moved at a time.
 
 
-def _flatten(
-    memory: int,
-    buffer: int,
-    stride: int,
-    bundle_stride: int,
-    bundles: int,
-    lanes: int,
-    length: int,
-    padding: float,
-    ahead: int,
-) -> int:
-    """Move `bundles` runs of `length` elements. It takes the place of a transfer.
+def flatten(storage: Storage, real: Kind, width: int, writes: bool) -> int:
+    """A function that moves `bundles` runs of `length` elements, in place of a transfer.
 
     A reader pads the end with one vector. A writer skips the elements whose `lanes` are not set.
     """
-    return body((memory, buffer, stride, bundle_stride, bundles, lanes, length, padding, ahead))
-
-
-def flatten(storage: Storage, real: Kind, width: int, writes: bool) -> int:
     trace = partial(_trace, storage, real, width, writes)
     name = f"flatten {storage} {real} {width} {writes}"
-    return c_function(_flatten, "i8(i8, i8, i8, i8, i8, i8, i8, f8, i8)", name, trace)
+    return c_function(name, trace, *ARGUMENTS)
 
 
 def _trace(storage: Storage, real: Kind, width: int, writes: bool, *arguments: Lanes) -> Lanes:

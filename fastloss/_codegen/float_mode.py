@@ -8,13 +8,11 @@ import ctypes
 import sys
 from collections.abc import Callable
 from functools import cache, wraps
-from typing import Any
 
 from .cache import c_function
 from .simd.float_mode import standard_mode, swap_mode
-from .simd.lanes import where
+from .simd.lanes import I64, where
 
-body: Any = None  # See `cache.calling`.
 _TINY, _SMALL = sys.float_info.min, 2.0**-60
 _ABOVE_TINY = 1.5 * _TINY
 
@@ -23,15 +21,11 @@ def is_standard() -> bool:
     return 1.0 + _SMALL == 1.0 - _SMALL and _ABOVE_TINY - _TINY > 0.0
 
 
-def _swap(mode: int) -> int:
-    """Set this mode, or the standard one for -1, and return the last."""
-    return body((mode,))
-
-
 @cache
 def _swapper() -> Callable[[int], int]:
+    """It sets a mode, or the standard one for -1, and returns the last."""
     address = c_function(
-        _swap, "i8(i8)", "swap mode", lambda mode: swap_mode(where(mode < 0, standard_mode(), mode))
+        "swap mode", lambda mode: swap_mode(where(mode < 0, standard_mode(), mode)), I64
     )
     return ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(address)
 

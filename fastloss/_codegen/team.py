@@ -7,7 +7,6 @@ any other works alone. A helper that finds no work for `_SPINS` pauses goes to s
 import math
 from collections.abc import Callable
 from enum import IntEnum, auto
-from typing import Any
 
 from .abi import TALLY, Header, Index, Workspace
 from .cache import c_function
@@ -17,7 +16,6 @@ from .simd.entry import Arrays, without_gil
 from .simd.lanes import BOOL, F64, I64, Lanes, constant, where
 from .simd.memory import Address
 
-body: Any = None  # See `cache.calling`.
 SEAT_BYTES = 128  # Two cache lines, since they are fetched in pairs. Seat 0 holds the team's words.
 _SPINS = 2000  # 30 to 100 µs, which outlasts the Python between two calls in a loop.
 
@@ -42,22 +40,14 @@ class _State(IntEnum):
     IDLE, CALLED, WORKING, AWAITED = range(4)
 
 
-def _lead(team: int, kernel_body: int, arrays: int) -> int:
-    """Run a kernel's body here and on the helpers, and return their united Status."""
-    return body((team, kernel_body, arrays))
-
-
-def _serve(team: int, seat: int) -> int:
-    """A helper's whole life."""
-    return body((team, seat))
-
-
 def lead() -> int:
-    return c_function(_lead, "i8(i8, i8, i8)", "lead a team", _trace_lead)
+    """A function that runs a kernel's body here and on the helpers, and unites their Status."""
+    return c_function("lead a team", _trace_lead, I64, I64, I64)
 
 
 def serve() -> int:
-    return c_function(_serve, "i8(i8, i8)", "serve a team", _trace_serve)
+    """A function that is a helper's whole life."""
+    return c_function("serve a team", _trace_serve, I64, I64)
 
 
 class _Helper:

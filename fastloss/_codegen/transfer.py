@@ -5,7 +5,6 @@ These are compiled once a dtype and called by address, so a formula's kernel ser
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from .cache import c_function
 from .simd import target
@@ -14,42 +13,25 @@ from .simd.lanes import BOOL, F32, F64, I64, Kind, Lanes, constant, iota, minimu
 from .simd.memory import CACHE_LINE, Address
 from .simd.storage import Storage
 
-body: Any = None  # See `cache.calling`.
+ARGUMENTS = *[I64] * 7, F64, I64  # Of a transfer. The float is its padding.
 _STRIP = 4  # Classes that are transposed at a time.
 _PIECE = 8  # Lanes that are moved one by one, in straight code.
 
 
-def _transfer(
-    memory: int,
-    buffer: int,
-    lane_stride: int,
-    step_stride: int,
-    steps: int,
-    lanes: int,
-    tail: int,
-    padding: float,
-    ahead: int,
-) -> int:
-    """Move `steps` vectors under the mask `lanes`, and one more under `tail` unless that is 0.
-
-    A reader that transposes prefetches what lies `ahead` bytes on, unless that is 0.
-    """
-    return body((memory, buffer, lane_stride, step_stride, steps, lanes, tail, padding, ahead))
-
-
-def _gather(memory: int, buffer: int, row_stride: int, class_stride: int, lanes: int) -> int:
-    """Replace the class numbers in the buffer by those elements of the first rows."""
-    return body((memory, buffer, row_stride, class_stride, lanes))
-
-
 def transfer(storage: Storage, held: Storage, width: int, writes: bool, per_class: bool) -> int:
-    """`held` is the buffer's type. A half float is so held only where it lies side by side."""
+    """A function that moves `steps` vectors under the mask `lanes`, and one under a `tail`.
+
+    A reader that transposes prefetches what lies `ahead` bytes on, unless that is 0. `held` is the
+    buffer's type. A half float is so held only where it lies side by side.
+    """
     trace = partial(_trace_transfer, storage, held, width, writes, per_class and held.size > 2)
     name = f"transfer {storage} {held} {width} {writes} {per_class}"
-    return c_function(_transfer, "i8(i8, i8, i8, i8, i8, i8, i8, f8, i8)", name, trace)
+    return c_function(name, trace, *ARGUMENTS)
 
 
 def gather(storage: Storage, real: Kind, width: int) -> int:
+    """A function that replaces the buffer's class numbers by those elements of the first rows."""
+
     def trace(memory: Lanes, buffer: Lanes, row: Lanes, column: Lanes, lanes: Lanes) -> Lanes:
         # One by one, since a masked gather may become a branch for each lane.
         count, place = (~lanes).intrinsic("cttz", constant(0, BOOL)), Address.at(buffer)
@@ -59,7 +41,7 @@ def gather(storage: Storage, real: Kind, width: int) -> int:
             (place + lane * size_of(real)).store(storage.decode(stored, real))
         return constant(0, I64)
 
-    return c_function(_gather, "i8(i8, i8, i8, i8, i8)", f"gather {storage} {real} {width}", trace)
+    return c_function(f"gather {storage} {real} {width}", trace, *[I64] * 5)
 
 
 def _trace_transfer(

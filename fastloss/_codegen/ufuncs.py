@@ -18,8 +18,8 @@ from numba.np.ufunc._internal import PyUFunc_None, fromfunc
 
 from .cache import c_function, calling, compiled
 from .float_mode import in_standard_mode
-from .simd.control import loop, when
-from .simd.entry import arithmetic, clear_float_flags
+from .simd.control import block, loop, when
+from .simd.entry import arithmetic, ask_python, clear_float_flags
 from .simd.float_mode import standard_mode, swap_mode
 from .simd.lanes import F32, F64, I64, Kind, Lanes, constant, minimum, size_of, where
 from .simd.memory import Address
@@ -27,6 +27,7 @@ from .store import Store
 
 body: Any = None  # See `calling`.
 _STAGED = 1024
+SHARED_FROM = 2**16  # Elements that repay a call of Python, and helpers.
 
 
 class _Fields(ctypes.Structure):
@@ -48,16 +49,28 @@ def _binary(x: float, y: float) -> float:
     return body((x, y))
 
 
-def _feeder(addresses: int, length: int, strides: int, inner: int) -> int:
-    """The signature of a ufunc's loop. Its last argument is the loop to feed."""
-    return body((addresses, length, strides, inner))
-
-
 def _trace_feeder(stored: Sequence[Kind], *arguments: Lanes) -> Lanes:
+    """A ufunc's loop. Its data are the loop to feed, and the Python function that shares work."""
+    addresses, length, strides, data = map(Address.at, arguments)
+    mode, total = swap_mode(standard_mode()), length.load(I64)
+    with block() as end:
+        with when(total >= SHARED_FROM, likely=False):
+            words = Address.on_stack(8 * len(arguments))
+            for place, argument in enumerate(arguments):
+                (words + 8 * place).store(argument)
+            end.leave_if(ask_python((data + 8).load(I64), words.number()))
+        _feed(stored, addresses, total, strides, Address.at(data.load(I64)))
+    swap_mode(mode)
+    clear_float_flags()
+    return total
+
+
+def _feed(
+    stored: Sequence[Kind], addresses: Address, total: Lanes, strides: Address, inner: Address
+) -> None:
     """`stored` has each operand's type. The loop works in the last, which is the result's."""
     kind, count = stored[-1], len(stored)
-    addresses, length, strides, inner = map(Address.at, arguments)
-    size, total, out = size_of(kind), length.load(I64), count - 1
+    size, out = size_of(kind), count - 1
     starts, steps = ([(a + 8 * n).load(I64) for n in range(count)] for a in (addresses, strides))
     staged = [~step.equals(size) | (own != kind) for step, own in zip(steps, stored, strict=True)]
     # LLVM's loop is scalar when its output is one of its inputs.
@@ -66,7 +79,6 @@ def _trace_feeder(stored: Sequence[Kind], *arguments: Lanes) -> Lanes:
     chunk = where(starts[out].equals(starts[0] + steps[out]), 1, _STAGED)
     buffers = [Address.on_stack(_STAGED * size) for _ in range(count)]
     frame = Address.on_stack(8 * (2 * count + 1))
-    mode = swap_mode(standard_mode())
     with loop(0, total, chunk) as first:
         todo = minimum(chunk, total - first)
         places = [Address.at(s + first * step) for s, step in zip(starts, steps, strict=True)]
@@ -81,9 +93,6 @@ def _trace_feeder(stored: Sequence[Kind], *arguments: Lanes) -> Lanes:
         inner.call(*((frame + 8 * word).number() for word in (0, count, count + 1)), total)
         with when(staged[out]), loop(0, todo, optimise=True) as i:
             (places[out] + i * steps[out]).store((buffers[out] + i * size).load(kind))
-    swap_mode(mode)
-    clear_float_flags()
-    return total
 
 
 def vectorized(formula: Callable[..., Lanes]) -> Any:
@@ -108,17 +117,17 @@ def _fields(function: Any) -> _Fields:
 
 
 @in_standard_mode
-def ufunc(formula: Callable[..., Lanes], doc: str) -> Any:
+def ufunc(formula: Callable[..., Lanes], doc: str, share: Callable[[int, int, int], bool]) -> Any:
+    """`share` is offered each long loop: the feeder, its operands' number, and its arguments."""
     inner = vectorized(formula).ufunc
     # NumPy's own cast of float32 would obey the thread's mode, so mixed pairs have loops too. They
     # come last, where only an exact match finds them.
     signatures = ("ff", "dd") if inner.nin == 1 else ("fff", "ddd", "fdd", "dfd")
     feeders = [
         c_function(
-            _feeder,
-            "i8(i8, i8, i8, i8)",
             f"feeder {codes}",
             partial(_trace_feeder, [F32 if code == "f" else F64 for code in codes]),
+            *[I64] * 4,
         )
         for codes in signatures
     ]
@@ -126,9 +135,12 @@ def ufunc(formula: Callable[..., Lanes], doc: str) -> Any:
         [[np.dtype(c).num for c in codes] for codes in signatures],
         formula.__name__.lstrip("_"),
     )
-    # Given now, since NumPy may copy each loop's data as it makes the ufunc.
+    sharers = [partial(share, feeder, inner.nin + 1) for feeder in feeders]
     loops = [_fields(inner).functions[codes[-1] == "d"] for codes in signatures]
-    outer = fromfunc(name, doc, feeders, types, inner.nin, 1, loops, inner, PyUFunc_None)
+    data = np.array([*zip(loops, map(id, sharers), strict=True)], np.int64)
+    # Given now, since NumPy may copy each loop's data as it makes the ufunc.
+    rows, owned = [row.ctypes.data for row in data], (inner, sharers, data)
+    outer = fromfunc(name, doc, feeders, types, inner.nin, 1, rows, owned, PyUFunc_None)
     # Numba's own flags for the output rule out `where=`. Zero selects NumPy's.
     _fields(outer).op_flags[inner.nin] = 0
     return outer

@@ -1,6 +1,6 @@
 """Turn a tracing function into something that Numba code can call."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,7 +9,7 @@ from numba import types
 from numba.extending import NativeValue, intrinsic, models, register_model, unbox
 
 from .control import Variable, when
-from .lanes import I32, I64, POINTER, Lanes, call, tracing
+from .lanes import BOOL, I32, I64, POINTER, Kind, Lanes, call, constant, tracing
 from .memory import Address
 
 
@@ -43,6 +43,32 @@ def arithmetic(trace: Callable[..., Lanes]) -> Any:
                 return trace(*values).ir
 
         return arguments[0](arguments), emit
+
+    return traced
+
+
+def _define(module: Any, trace: Callable[..., Lanes], kinds: Sequence[Kind]) -> Any:
+    function = ir.Function(module, ir.FunctionType(I64, kinds), "fastloss_body")
+    function.linkage = "internal"
+    function.attributes.add("noinline")
+    builder = ir.IRBuilder(function.append_basic_block())
+    with tracing(builder):
+        builder.ret(trace(*map(Lanes, function.args)).ir)
+    return function
+
+
+def address_of(trace: Callable[..., Lanes], kinds: Sequence[Kind]) -> Any:
+    """An intrinsic that returns the address of a plain C function.
+
+    Numba's own has a wrapper, whose copy of the arguments stalls for longer than a short row takes.
+    """
+
+    @intrinsic
+    def traced(_: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.ptrtoint(_define(builder.module, trace, kinds), I64)
+
+        return types.int64(), emit
 
     return traced
 
@@ -83,6 +109,20 @@ def without_gil(condition: Lanes) -> Iterator[None]:
         call("PyEval_RestoreThread", ir.VoidType(), thread.get().ir)
 
 
+def ask_python(function: Lanes, number: Lanes) -> Lanes:
+    """Whether the object at this address returns True for a number, or an exception is set."""
+    state, answer = call("PyGILState_Ensure", I32), Variable.of(constant(1, BOOL))
+    with when(Lanes(call("PyErr_Occurred", I64)).equals(0)):
+        given = call("PyLong_FromLongLong", I64, number.ir)
+        result = call("PyObject_CallOneArg", I64, function.ir, given)
+        with when(~Lanes(result).equals(0)):
+            answer.set(Lanes(call("PyObject_IsTrue", I32, result)) > 0)
+        for owned in given, result:
+            call("Py_DecRef", ir.VoidType(), owned)
+    call("PyGILState_Release", ir.VoidType(), state)
+    return answer.get()
+
+
 def over_arrays(trace: Callable[[Arrays], Lanes]) -> Any:
     """An intrinsic that takes a tuple of arrays and an address, and returns an integer.
 
@@ -92,13 +132,7 @@ def over_arrays(trace: Callable[[Arrays], Lanes]) -> Any:
     @intrinsic
     def traced(_: Any, arrays: Any, runner: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            body = ir.Function(builder.module, ir.FunctionType(I64, [I64]), "fastloss_body")
-            body.linkage = "internal"
-            body.attributes.add("noinline")
-            inner = ir.IRBuilder(body.append_basic_block())
-            with tracing(inner):
-                inner.ret(trace(Arrays(Lanes(body.args[0]))).ir)
-
+            body = _define(builder.module, lambda address: trace(Arrays(address)), [I64])
             with tracing(builder):
                 given, address = Address(args[0]).number(), Lanes(args[1])
                 with when(~address.equals(0)):
