@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from . import catalogue, integrations, pairs
+from . import catalogue, containers, integrations, pairs
 from .cases import MASKS, MEASURES, OF_LOGITS, POINTWISE, Case
 from .contests import Contest
 
@@ -116,4 +116,13 @@ INTERFACES: list[Callable[[random.Random, int], Iterable[Contest]]] = [
             rng.choice([*integrations.COMPILED]), *_split(rng, n, 50_000), rng.choice(_FLOATS)
         )
     ],
+    lambda rng, n: [
+        containers.frames(
+            rng.choice(containers.LIBRARIES), *_split(rng, n, 1000), rng.choice(_FLOATS)
+        )
+    ],
+    lambda rng, n: [
+        containers.lazy(*_split(rng, n, 150_000), rng.choice(_FLOATS), log_uniform(rng, 1, 32))
+    ],
+    lambda rng, n: [containers.command(*_split(rng, n, 150_000), rng.choice(_FLOATS))],
 ]

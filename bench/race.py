@@ -43,6 +43,11 @@ def best_times(
     return best
 
 
+def meets_target(gain: float, over_limit: float) -> bool:
+    """That for large inputs."""
+    return gain >= 2 or over_limit <= 1.25
+
+
 @dataclass
 class Race:
     case: Case
@@ -68,8 +73,7 @@ class Race:
 
     @property
     def on_target(self) -> bool:
-        """The target for large inputs."""
-        return self.speedup >= 2 or self.over_limit <= 1.25
+        return meets_target(self.speedup, self.over_limit)
 
 
 def race(case: Case, peers: Sequence[str], inputs: Inputs | None = None) -> Race:

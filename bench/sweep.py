@@ -14,7 +14,7 @@ from .cases import Case
 from .cliffs import cliffs
 from .contests import timed
 from .draws import INTERFACES, draw, log_uniform
-from .race import LIMIT, OURS, race
+from .race import LIMIT, OURS, meets_target, race
 
 _SMALL, _LARGE = 10**4, 10**6
 
@@ -32,7 +32,7 @@ class Drawn(NamedTuple):
 
     @property
     def is_short(self) -> bool:
-        return self.size >= _LARGE and self.gain < 2 and not self.over_limit <= 1.25
+        return self.size >= _LARGE and not meets_target(self.gain, self.over_limit)
 
     def __str__(self) -> str:
         mark = "!" if self.is_behind or self.is_short else " "

@@ -71,3 +71,13 @@ def test_the_order_of_float32_batches_changes_no_bit_of_their_sum(rng):
             total.update(0, batch)
         sums.add(total.sum)
     assert len(sums) == 1
+
+
+@pytest.mark.parametrize(
+    "name", ["total_variation", "brier_score", "hellinger_distance", "jeffreys_divergence"]
+)
+def test_distances_of_probabilities_with_few_digits(name, dtype, traces, rng):
+    z, noise = rng.standard_normal((2, 12, 50))
+    pair = rows.softmax(np.array([z, z + noise * np.geomspace(1e-3, 1, 12)[:, None]]))
+    check(name, *pair.astype(np.float16).astype(dtype))
+    assert traces == [False]

@@ -70,14 +70,21 @@ class Elements(Formula):
         scale = factor * rows.args.posted(Workspace.SCALE)
         # In float64 both traces are the same, and the input may be gone by the second.
         outputs = () if rows.precise and not rows.args.spec.single else rows.derivatives
+        # With only sums to give, the fast trace leaves any invalid element to the precise one.
+        hopeful = not (outputs or rows.precise) and (weighted or self.moments)
+        implied = ("count", "weight²") if hopeful and not weighted else ()
 
         def visit(at: Step) -> None:
             value, grad = self.term(rows, at)
-            weight = checked(at[SAMPLE_WEIGHT]) if weighted else value.like(1)
+            weight = at[SAMPLE_WEIGHT] if weighted else value.like(1)
+            weight = checked(weight) if weighted and not hopeful else weight
             samples = Samples(value, weight if weighted else None)
             # Where the sum is only a check it is of squares, so that inf and -inf make no NaN.
             at.add("sum", samples.value, samples.value if EACH_ELEMENT in outputs else None)
-            if weighted:
+            if weighted and hopeful:
+                at.add("weight", weight)
+                at.least("lightest", weight)
+            elif weighted:
                 at.add("weight", weight, only=~is_nan(weight))
                 if narrow:
                     at.least("-heaviest", -weight)
@@ -85,8 +92,9 @@ class Elements(Formula):
                 self.watch.visit(at)
             if self.moments:
                 centre = rows.args.posted(Workspace.CENTRE)
-                for key, term in samples.moments(factor, weight, centre).items():
-                    at.add(key, term)
+                for key, factors in samples.moments(factor, weight, centre).items():
+                    if key not in implied:
+                        at.add(key, *factors)
             seed = where(weight.equals(0), 0, weight * scale)
             if seeded:
                 seed = where(seed.equals(0), 0, seed * at[SEED])
@@ -106,14 +114,19 @@ class Elements(Formula):
         sums = dict(rows.sweep(Visit(dict.fromkeys(operands), visit), wide=True))
         flags, value = self.watch.take_flags(sums) if self.watch else (), sums.pop("sum")
         weight = sums.pop("weight") if weighted else value.like(rows.classes)
+        sums |= dict.fromkeys(implied, weight)
+        valid = ~is_nan(value) & (weight < math.inf) if hopeful else rows.active
+        if weighted and hopeful:
+            valid &= sums.pop("lightest") >= 0
         if not narrow:
-            return Outcome(value, rows.active, weight, moments=sums, flags=flags)
+            return Outcome(value, valid, weight, moments=sums, flags=flags)
         size = sum((sums[key] for key in sums if key != "-heaviest"), abs(value))
-        good = size < math.inf if self.term.overflows or weighted else ~is_nan(size)
+        good = valid & (size < math.inf if self.term.overflows or weighted else ~is_nan(size))
         if EACH_ELEMENT not in outputs:  # The sum itself may have overflowed.
             good &= abs(value) < math.inf
         if weighted:
-            heaviest = -sums["-heaviest"]
+            # A sum's error is that of its average weight.
+            heaviest = weight / weight.like(rows.classes) if hopeful else -sums["-heaviest"]
             good &= (heaviest <= _HEAVIEST) & ((heaviest >= 1 / _HEAVIEST) | heaviest.equals(0))
         if set(outputs) - {EACH_ELEMENT}:
             good &= ~is_immoderate(scale)

@@ -134,7 +134,8 @@ def evaluate(
         _add(tally, {key: where(own, final[key], 0) for key in outcome.moments})
     else:
         with when(args.posted(Workspace.MOMENTS) > 0):
-            _add(tally, samples.moments(factor, final[WEIGHT], args.posted(Workspace.CENTRE)))
+            terms = samples.moments(factor, final[WEIGHT], args.posted(Workspace.CENTRE))
+            _add(tally, {key: a * b for key, (a, b) in terms.items()})
     return samples.invalid
 
 

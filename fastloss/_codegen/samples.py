@@ -5,9 +5,10 @@ from collections.abc import Mapping
 
 from .abi import DAMPING, SPREAD, TILT
 from .args import KernelArgs
-from .formula import Derivative, Named
+from .formula import Derivative
 from .simd.lanes import Kind, Lanes, constant, fma, is_nan, maximum, where
 
+type Factors = tuple[Lanes, Lanes]
 _FLATTEST = 1e-16  # The least damped Hessian, as in XGBoost.
 
 
@@ -47,8 +48,9 @@ class Samples:
         moves = ~seed.equals(0)
         return self.counted & moves, where(self.invalid & moves, constant(math.nan, kind), 0)
 
-    def moments(self, factor: Lanes, weight: Lanes, centre: Lanes) -> Named:
+    def moments(self, factor: Lanes, weight: Lanes, centre: Lanes) -> dict[str, Factors]:
         """The terms of the standard error of a weighted mean that lies near `centre`."""
         deviation = self.value * factor - weight * centre
-        terms = deviation * deviation, deviation * weight, weight * weight
-        return {"count": self.counted.to(weight.kind), **dict(zip(SPREAD, terms, strict=True))}
+        terms = (deviation, deviation), (deviation, weight), (weight, weight)
+        count = self.counted.to(weight.kind), weight.like(1)
+        return {"count": count, **dict(zip(SPREAD, terms, strict=True))}

@@ -186,7 +186,8 @@ class AnyWeights(Form):
 
 
 def _lifted_floor(kind: Kind) -> float:
-    return exp_floor(kind) + (2 - boost(kind)) * LN2
+    """Lifted, its mass's gap from any power of two is no subnormal, which would be slow."""
+    return exp_floor(kind) + (limits(kind).nmant + 3.25 - boost(kind)) * LN2
 
 
 class Logits(Form):

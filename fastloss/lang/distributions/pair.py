@@ -42,13 +42,17 @@ class Pair:
         # Raw numbers in the precise trace may be near the top of the range, and must be added.
         scale = 0.25 if rows.precise and any(raw) else 2.0 ** boost(rows.real)
         self.scale, self._lifted = scale if lifted else 1.0, lifted
+        # A floor far above the subnormals keeps the products out of them too. A derivative by
+        # probabilities could tell, but beside logits that is taken in float64.
+        narrow_logits = rows.real == F32 and any(isinstance(x.form, Logits) for x in (p, q))
+        high, low = scale * 2.0**-100, float(limits(rows.real).tiny) * 4
+        self._floor = (high if self._logits or narrow_logits else low) * lifted
         if self._logits:
             self._shift, self._per_mass = exact_difference(q.peak, p.peak), self.scale / p.total
             self._log_totals = log_ratio(p.total, q.total).log
 
     def _scaled(self, side: Normaliser, at: Step) -> Lanes:
-        form, x = side.form, at[side.form.name]
-        tiny = float(limits(x.kind).tiny) * 4 * self._lifted
+        form, x, tiny = side.form, at[side.form.name], self._floor
         if self._wide:
             return fma(form.wide_mass(x, side.peak), self.scale / side.total.to(F64), tiny)
         if isinstance(form, Logits) and not form.rows.precise:
@@ -82,9 +86,8 @@ class Pair:
         shrinkage, fall = exp_and_expm1(maximum(-abs(x), exp_floor(x.kind)))
         larger = exp(maximum(a, b)) * self._per_mass
         drop = larger * fall
-        if self._lifted:  # A floor far above the subnormals keeps the products out of them too.
-            tiny = self.scale * 2.0**-100
-            larger, smaller = larger + tiny, fma(larger, shrinkage, tiny)
+        if self._lifted:
+            larger, smaller = larger + self._floor, fma(larger, shrinkage, self._floor)
         else:
             smaller = larger * shrinkage
         return (
