@@ -291,3 +291,11 @@ def test_densities_on_a_grid(side, rng):
 
     found = fl.grad_and_hessian(fl.continuous_kl, *given, x, argnums=side, normalize=True)
     assert_allclose(found, oracle.differences(exact, given[side]), 1e-11)
+
+
+@pytest.mark.parametrize("truth", [np.float32([0.25, 0.75, 0]), L(np.float32([0, 1, -np.inf]))])
+def test_a_large_cotangent_shows_no_floor_under_a_faint_class(truth):
+    z = np.float32([0, -1, -66.5])
+    found = fl.value_and_grad(fl.js_divergence, truth, L(z), cotangent=1000.0)[1]
+    exact = oracle.gradient("js_divergence", 1, truth, L(z))
+    oracle.assert_accurate(found, [1000 * slope for slope, _ in exact.values()])

@@ -343,3 +343,8 @@ def test_string_labels_that_share_letters(classes):
 def test_string_labels_of_no_classes(dtype):
     with pytest.raises(ValueError, match="the class axis 1 is empty"):
         fl.cross_entropy(np.array(["a", "b"], dtype), np.zeros((2, 0)), classes=[])
+
+
+def test_numpys_strings_are_shown_as_plain_ones():
+    with pytest.raises(ValueError, match=r"\['a', 'b'\]"):
+        fl.cross_entropy(["c"], [[0.5, 0.5]], classes=list(np.array(["a", "b"])))

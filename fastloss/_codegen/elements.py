@@ -68,7 +68,7 @@ class Elements(Formula):
         weighted, seeded = (name in rows.elementwise for name in (SAMPLE_WEIGHT, SEED))
         factor, narrow = rows.parameter(FACTOR), rows.real == F32
         scale = factor * rows.args.posted(Workspace.SCALE)
-        # In float64 both traces are the same, and the input may be gone by the second.
+        # In float64 both traces write the same, and the input may be gone by the second.
         outputs = () if rows.precise and not rows.args.spec.single else rows.derivatives
         # With only sums to give, the fast trace leaves any invalid element to the precise one.
         hopeful = not (outputs or rows.precise) and (weighted or self.moments)
@@ -126,8 +126,8 @@ class Elements(Formula):
             good &= abs(value) < math.inf
         if weighted:
             # A sum's error is that of its average weight.
-            heaviest = weight / weight.like(rows.classes) if hopeful else -sums["-heaviest"]
-            good &= (heaviest <= _HEAVIEST) & ((heaviest >= 1 / _HEAVIEST) | heaviest.equals(0))
+            heft = weight / weight.like(rows.classes) if hopeful else -sums["-heaviest"]
+            good &= (heft <= _HEAVIEST) & ((heft >= 1 / _HEAVIEST) | heft.equals(0))
         if set(outputs) - {EACH_ELEMENT}:
             good &= ~is_immoderate(scale)
         sums = {key: sums[key] for key in ("count", *SPREAD)} if self.moments else {}

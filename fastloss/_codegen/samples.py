@@ -34,7 +34,7 @@ class Samples:
     """A sample is invalid where its weighted value is NaN. One of weight 0 may hold anything."""
 
     def __init__(self, value: Lanes, weight: Lanes | None) -> None:
-        """`weight` has been `checked`."""
+        """`weight` has been `checked`, unless the caller finds a bad one itself."""
         self.value = value if weight is None else where(weight.equals(0), 0, weight * value)
         self.invalid = is_nan(self.value)
         self.counted = ~self.invalid if weight is None else ~self.invalid & (weight > 0)

@@ -28,6 +28,7 @@ from .distributions.forms import MEASURE, FormName, Logits, make_form
 from .distributions.mass import Mass
 from .distributions.nodes import NEAR_ONE, NORMALISERS
 from .distributions.pair import Pair
+from .distributions.rounding import allowed_drift
 from .graph import Expr, Graph, Level, node, postorder, rewrite
 from .lowering import Lowering
 
@@ -113,13 +114,17 @@ def _by_sweep(steps: Sequence[Expr]) -> list[list[Expr]]:
     return [[r for r in reductions if depth[r] == n + 1] for n in range(max(depth.values()))]
 
 
-def _sum_key(step: Expr, number: int, first: bool) -> str:
-    """A first sweep sums each pair's drift and distance anyway."""
-    term = step.args[0]
-    kind, term = ("distance", term.args[0]) if term.op == "abs" else ("drift", term)
-    if first and step.op == "sum" and term.op == "difference":
-        return f"{kind} {tuple(arg.data for arg in term.args)}"
-    return f"sum {number}"
+def _pair_keys(names: Sequence[str]) -> tuple[str, str]:
+    return f"drift {tuple(names)}", f"distance {tuple(names)}"
+
+
+def _measured(step: Expr) -> str | None:
+    """The key of a reduction that is a pair's drift or distance, which a first sweep has anyway."""
+    absolute = step.args[0].op == "abs"
+    term = step.args[0].args[0] if absolute else step.args[0]
+    if step.op != "sum" or term.op != "difference":
+        return None
+    return _pair_keys([arg.data for arg in term.args])[absolute]
 
 
 class _RowLowering(Lowering):
@@ -197,7 +202,7 @@ class _RowLowering(Lowering):
         for name in self._flushing if first else ():
             self.good &= sums[f"faintest {name}"] >= _FAINTEST
         for number, step in enumerate(reductions):
-            total = sums[_sum_key(step, number, first)]
+            total = sums[(first and _measured(step)) or f"sum {number}"]
             self.known[step] = total if step.op == "sum" else total - sums[f"least {number}"]
 
     def _sweep(self, reductions: Sequence[Expr], first: bool) -> Named:
@@ -206,7 +211,7 @@ class _RowLowering(Lowering):
         def visit(at: Step) -> None:
             inner = self.inside(at)
             for number, step in enumerate(reductions):
-                if _sum_key(step, number, first) != f"sum {number}":
+                if first and _measured(step):
                     continue
                 term = inner(step.args[0])
                 if step.op == "max":  # A minimum passes over NaN, so a sum keeps it.
@@ -219,16 +224,16 @@ class _RowLowering(Lowering):
                 at.least(f"faintest {name}", inner.probability(name), only=held)
             for names in self._pairs if first else ():
                 found = inner.difference(*names)
-                at.add(f"drift {names}", found)
-                at.add(f"distance {names}", abs(found))
+                for key, term in zip(_pair_keys(names), (found, abs(found)), strict=True):
+                    at.add(key, term)
 
         return self.rows.sweep(Visit(self.reads, visit))
 
     def _centred(self, reductions: Sequence[Expr]) -> Named:
         """Where a pair's drift counts beside its distance, take it out and sweep once more."""
         rows = self.rows
-        # A fifth of the promised relative error, and what one probability may be off by.
-        allowed, rounding = (2e-6, 2e-7) if rows.real == F32 else (2e-13, 4e-16)
+        allowed = allowed_drift(rows.real)
+        rounding = 2e-7 if rows.real == F32 else 4e-16  # What one probability may be off by.
         most = math.sqrt(allowed / 2) if self._slack.drift else allowed
         drifts = {names: Variable.of(drift) for names, drift in self._drifts.items()}
         first = Variable.of(rows.active.any().like(1))
@@ -236,8 +241,8 @@ class _RowLowering(Lowering):
             self._drifts = {names: drift.get() for names, drift in drifts.items()}
             sums, doubts = self._sweep(reductions, first=True), []
             for names, drift in drifts.items():
-                found = sums[f"drift {names}"]
-                doubts.append(abs(found) > sums[f"distance {names}"] * most)
+                found, distance = (sums[key] for key in _pair_keys(names))
+                doubts.append(abs(found) > distance * most)
                 drift.set(where(doubts[-1], found, 0))
             repeats = first.get() & (rows.active & reduce(or_, doubts)).any()
             first.set(0)
@@ -245,7 +250,7 @@ class _RowLowering(Lowering):
         for names, pair in self._pairs.items() if not rows.precise else ():
             # Roundings of the drift that was taken out remain, and of inexact probabilities.
             rounded = abs(self._drifts[names]) + (0 if pair.exact else 1)
-            self.good &= rounded * rounding <= sums[f"distance {names}"] * allowed
+            self.good &= rounded * rounding <= sums[_pair_keys(names)[1]] * allowed
         return sums
 
 

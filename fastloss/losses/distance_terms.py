@@ -7,17 +7,13 @@ import math
 
 from .._codegen.formula import Named, Step
 from .._codegen.simd.elementary import log_ratio
-from .._codegen.simd.lanes import F32, Lanes, fma, limits, maximum, minimum, where
+from .._codegen.simd.lanes import Lanes, fma, limits, maximum, minimum, where
 from ..lang.distributions.distance import Gap, OneSweep, Totals
 from ..lang.distributions.forms import boost, lift
+from ..lang.distributions.rounding import allowed_drift
 from ..lang.graph import Expr
 
 _NEGLIGIBLE = 1e-20  # Of Brier's score: far below its promised error, and far above underflow.
-
-
-def _allowed(x: Lanes) -> float:
-    """A fifth of the promised relative error."""
-    return 2e-6 if x.kind == F32 else 2e-13
 
 
 def _lifted(one: Gap) -> tuple[Lanes, Lanes, Lanes]:
@@ -37,7 +33,7 @@ class AbsoluteGaps(OneSweep):
 
     def finish(self, sums: Named, totals: Totals) -> tuple[Lanes, Lanes]:
         distance = sums["distance"]
-        sure = abs(totals.drift) <= distance * _allowed(distance)
+        sure = abs(totals.drift) <= distance * allowed_drift(distance.kind)
         return minimum(distance / (totals.a + totals.b), 1), sure
 
 
@@ -59,7 +55,7 @@ class SquaredGaps(OneSweep):
 
     def finish(self, sums: Named, totals: Totals) -> tuple[Lanes, Lanes]:
         shift, squares, pull = totals.drift / totals.b, sums["gap²"], sums["gap·b"] * totals.scale
-        sure = shift * shift <= squares * _allowed(squares) + _NEGLIGIBLE
+        sure = shift * shift <= squares * allowed_drift(squares.kind) + _NEGLIGIBLE
         found = maximum(fma(shift * -2, pull, squares), 0) / (totals.a * totals.a)
         return found, sure & bears_drift(sums["distance"], pull, squares)
 

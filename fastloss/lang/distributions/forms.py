@@ -186,7 +186,10 @@ class AnyWeights(Form):
 
 
 def _lifted_floor(kind: Kind) -> float:
-    """Lifted, its mass's gap from any power of two is no subnormal, which would be slow."""
+    """Subnormals are slow, so the lifted mass is a mantissa's width above them.
+
+    The odd quarter of an octave keeps it apart from the powers of two, which absent classes have.
+    """
     return exp_floor(kind) + (limits(kind).nmant + 3.25 - boost(kind)) * LN2
 
 

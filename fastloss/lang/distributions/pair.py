@@ -42,11 +42,11 @@ class Pair:
         # Raw numbers in the precise trace may be near the top of the range, and must be added.
         scale = 0.25 if rows.precise and any(raw) else 2.0 ** boost(rows.real)
         self.scale, self._lifted = scale if lifted else 1.0, lifted
-        # A floor far above the subnormals keeps the products out of them too. A derivative by
-        # probabilities could tell, but beside logits that is taken in float64.
+        # Beside logits, the floor is the least normal probability, which keeps the lifted products
+        # clear of the subnormals. A derivative by probabilities needs less, but is in float64.
+        tiny = float(limits(rows.real).tiny)
         narrow_logits = rows.real == F32 and any(isinstance(x.form, Logits) for x in (p, q))
-        high, low = scale * 2.0**-100, float(limits(rows.real).tiny) * 4
-        self._floor = (high if self._logits or narrow_logits else low) * lifted
+        self._floor = tiny * (scale if self._logits or narrow_logits else 4) * lifted
         if self._logits:
             self._shift, self._per_mass = exact_difference(q.peak, p.peak), self.scale / p.total
             self._log_totals = log_ratio(p.total, q.total).log

@@ -7,7 +7,7 @@ row with a flat tail they are all alike, and add up.
 import math
 
 from ..._codegen.formula import CAREFUL_RUN, Rows
-from ..._codegen.simd.lanes import F32, Lanes, Number, fma, minimum
+from ..._codegen.simd.lanes import F32, Kind, Lanes, Number, fma, minimum
 
 
 def allowed_error(value: Lanes, spent: float = 0) -> Lanes:
@@ -15,6 +15,11 @@ def allowed_error(value: Lanes, spent: float = 0) -> Lanes:
     if value.kind == F32:
         return fma(value, 160 - spent, 1.5e-7)  # Of 167 and 1.7e-7.
     return fma(value, 7000 - spent, 8e-3)  # Of 9007 and 9e-3. Plain exp takes up to 450.
+
+
+def allowed_drift(kind: Kind) -> float:
+    """What a pair's drift may cost, relative to the value: a fifth of the promised error."""
+    return 2e-6 if kind == F32 else 2e-13
 
 
 def error_of_sum(rows: Rows, careful: bool) -> Lanes:
