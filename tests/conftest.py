@@ -22,6 +22,8 @@ def pytest_collection_modifyitems(config, items):
         kept = matrix.sample(items)
         config.hook.pytest_deselected(items=list(set(items) - set(kept)))
         items[:] = kept
+    # Each takes minutes, so at the end it would leave the other workers idle.
+    items.sort(key=lambda item: not item.name.startswith("test_other_cpus_pass"))
 
 
 @pytest.fixture
