@@ -12,7 +12,7 @@ from typing import NamedTuple
 from . import catalogue, peers
 from .cases import Case
 from .cliffs import cliffs
-from .contests import timed
+from .contests import Contest, Result, timed
 from .draws import INTERFACES, draw, log_uniform
 from .race import LIMIT, OURS, meets_target, race
 
@@ -39,6 +39,15 @@ class Drawn(NamedTuple):
         return f"{self.gain:7.2f}{mark} {self.peer:<24} {self.over_limit:6.2f}  {self.text}"
 
 
+def _timed(contest: Contest) -> Result:
+    """As in a race, a peer that loses its digits on what was drawn is marked, and still counts."""
+    try:
+        return timed(contest, 3)
+    except AssertionError:
+        text = f"{contest.text}  wrong: {contest.peer}"
+        return timed(contest._replace(text=text, tolerance=None), 3)
+
+
 def sweep(
     seed: int, count: int, sizes: Sequence[float], names: Sequence[str], neighbours: bool = False
 ) -> Iterator[Drawn]:
@@ -54,7 +63,7 @@ def sweep(
             text = "  ".join([str(case), *notes])
             yield Drawn(found.speedup, found.fastest_peer, found.over_limit, case.size, text)
         else:
-            worst = min((timed(contest, 3) for contest in kind(rng, size)), key=lambda x: x.gain)
+            worst = min(map(_timed, kind(rng, size)), key=lambda x: x.gain)
             over_limit = worst.seconds[OURS] / worst.seconds.get(LIMIT, math.nan)
             yield Drawn(worst.gain, worst.peer, over_limit, size, worst.text)
 
