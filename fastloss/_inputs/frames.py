@@ -129,6 +129,17 @@ def _pandas_frame(name: str, frame: Any) -> Held:
     return _table(name, titles, [from_pandas(name, c) for _, c in frame.items()], "pandas")
 
 
+def _polars_titles(titles: list[str]) -> Names:
+    """Those that polars gives by itself are numbers."""
+    if not all(title.startswith("column_") for title in titles):
+        return titles
+    default = [f"column_{number}" for number in range(len(titles))]
+    if titles == default:
+        return range(len(titles))
+    shuffled = set(titles) == set(default)
+    return [int(title.removeprefix("column_")) for title in titles] if shuffled else titles
+
+
 def _polars(name: str, value: Any) -> Held:
     polars = sys.modules["polars"]
     if isinstance(value, polars.LazyFrame):
@@ -139,13 +150,7 @@ def _polars(name: str, value: Any) -> Held:
         value = value.struct.unnest()
     if not isinstance(value, polars.DataFrame):
         return Held(view(name, value))
-    titles: Names = value.columns
-    default = [f"column_{number}" for number in range(len(titles))]
-    if titles == default:
-        titles = range(len(titles))
-    elif set(titles) == set(default):
-        titles = [int(title.removeprefix("column_")) for title in titles]
-    kinds = set(map(type, value.dtypes))
+    titles, kinds = _polars_titles(value.columns), set(map(type, value.dtypes))
     if kinds in ({polars.Float32}, {polars.Float64}):
         return Held(value.to_numpy(), {1: titles}, "polars")
     return _table(name, titles, [from_polars(name, c) for c in value.get_columns()], "polars")

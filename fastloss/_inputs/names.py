@@ -69,6 +69,8 @@ def are_equal(a: Names, b: Names) -> bool:
         return False
     if a is b or (isinstance(a, range) and isinstance(b, range) and a == b):
         return True
+    if type(a) is type(b) is list and set(map(type, a + b)) == {str}:
+        return a == b
     if hasattr(a, "equals") and hasattr(b, "equals") and a.dtype == b.dtype:
         return a.equals(b)
     first, second = _numbers(a), _numbers(b)

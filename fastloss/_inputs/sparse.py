@@ -40,7 +40,7 @@ class Sparse(Encoded):
 
     @property
     def lengths(self) -> Array:
-        return np.diff(self.starts)
+        return self.starts[1:] - self.starts[:-1]
 
     @property
     def mean_length(self) -> float:

@@ -220,7 +220,7 @@ def _find(
     """The prepared function, and the arrays that follow the arguments. It may convert those."""
     settings = settle(loss, arguments, values)
     options = tuple(settings.options.values())
-    keeps = _is_constant(options) and all(a is None or storage_of(a.dtype) for a in arrays)
+    keeps = is_constant(options) and all(a is None or storage_of(a.dtype) for a in arrays)
     layouts = (Logits if type(part) is float else part for part in key[1:])  # No temperatures.
     plan_key = (*layouts, options, _kinds(options), settings.facts)
     if not (found := keeps and _plans.get(plan_key)):
@@ -246,7 +246,7 @@ def _find(
         np.array(list((call.parameters | settings.parameters).values())),
         call.result_shape,
     )
-    if keeps and _is_constant(values):
+    if keeps and is_constant(values):
         _remember(_calls, tuple(key), known := (prepared, constants, _kinds(values)))
         # A family does not tell what a tuple holds.
         given_as = (x.values if isinstance(x, Logits) else x for x in (*arguments, *values))
@@ -286,10 +286,10 @@ def _kinds(options: tuple[Any, ...]) -> _Kinds:
     )
 
 
-def _is_constant(option: Any) -> bool:
+def is_constant(option: Any) -> bool:
     """A tensor, for one, can be hashed and yet change in place."""
     if isinstance(option, tuple):
-        return all(map(_is_constant, option))
+        return all(map(is_constant, option))
     return option is None or isinstance(option, int | float | str | np.generic)
 
 

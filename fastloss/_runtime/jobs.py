@@ -4,6 +4,7 @@ import ctypes
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -19,15 +20,15 @@ _WORKSPACE = len(Workspace) + len(TALLY)
 # and what a thread does without a look at Ctrl-C.
 _CLAIM, _THREAD, _WITHOUT_GIL, _BETWEEN_SIGNALS = 2**20, 2**15, 2**18, 2**28
 _CLAIMS_EACH = 8  # Enough to even out the threads.
-_HEADER = np.zeros(len(Header), np.int64)
+_HEADER = np.array([word == Header.GROUP for word in Header], np.int64)  # One task a claim.
+_STOP = int(Workspace.STOP_TASK)
 _kernel = lru_cache(256)(kernel_of)
 UNUSED = np.zeros((0, 0), np.int64)  # For a table that a job does not read.
 
 
-def aligned(shape: tuple[int, ...], dtype: str) -> Array:
+def aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """An empty array, none of whose vectors straddles two cache lines."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(size + CACHE_LINE, np.uint8)
+    memory = np.empty(math.prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
     start = ctypes.addressof(ctypes.c_char.from_buffer(memory))  # `memory.ctypes` is slower.
     return np.ndarray(shape, dtype, memory, -start % CACHE_LINE)
 
@@ -39,6 +40,11 @@ def _useful_threads(tasks: int, effort: float) -> int:
 def thread_count(tasks: int, effort: float) -> int:
     """How many will share so many tasks, each with the effort of so many elements."""
     return threads.gather(_useful_threads(tasks, effort))[1] + 1
+
+
+def _scratch(count: int, size: int) -> Array:
+    """Threads must not share a line, nor the pair that it is fetched with."""
+    return np.zeros((count, (size // CACHE_LINE + 3) * CACHE_LINE), np.uint8)
 
 
 def launch(
@@ -57,14 +63,12 @@ def launch(
     header[Header.RELEASES_GIL] = tasks * effort > _WITHOUT_GIL
     # A thread prefetches what follows its own task, so it should take many in a row.
     header[Header.GROUP] = min(_CLAIM // effort, tasks // (_CLAIMS_EACH * (helpers + 1))) + 1
-    # Threads must not share a line, nor the pair that it is fetched with.
-    each = scratch_bytes // CACHE_LINE * CACHE_LINE + 3 * CACHE_LINE
     size = (_BETWEEN_SIGNALS // effort + 1) * (helpers + 1)
     for first in range(0, tasks, size):
         workspace = np.zeros(_WORKSPACE, np.int64)
         workspace[Workspace.NEXT_TASK], workspace[Workspace.HELPERS] = first, helpers
         workspace[Workspace.STOP_TASK] = min(first + size, tasks)
-        scratch = np.zeros((helpers + 1, each), np.uint8)
+        scratch = _scratch(helpers + 1, scratch_bytes)
         status |= kernel((header, numbers, workspace, scratch, *tables), team)
     return bool(status)
 
@@ -79,6 +83,13 @@ def run(
     most_threads: int = 0,
 ) -> bool:
     """Whether a task raised its flag. A task's `effort` is in elements of entropy."""
-    return bool(tasks) and launch(
-        _kernel(job), _HEADER, tasks, effort, tables, parameters, scratch_bytes, most_threads
-    )
+    if not tasks:
+        return False
+    kernel = _kernel(job)
+    if tasks * effort >= 2 * _THREAD or most_threads:
+        how = tasks, effort, tables, parameters, scratch_bytes, most_threads
+        return launch(kernel, _HEADER, *how)
+    # So short a job needs no team and no rounds, which would take longer than it does.
+    workspace, scratch = np.zeros(_WORKSPACE, np.int64), _scratch(1, scratch_bytes)
+    workspace[_STOP] = tasks
+    return bool(kernel((_HEADER, np.array(parameters, float), workspace, scratch, *tables), 0))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from .._codegen.abi import SAMPLE_WEIGHT
@@ -92,7 +93,7 @@ class Rowwise(Declaration):
 
         facts = settings.facts | {*inputs, *bindings, *[RAW] * ("raw" in forms.values())}
         facts |= set() if request.with_value else {NO_VALUE}
-        graph = self.specialised(facts, **expansion(forms, bool(self.grid)))
+        graph = _expanded(self, facts, frozendict(forms))
         each_element = self.per_class
         weighed = request.kind == "derivatives" and COTANGENT in inputs
         if each_element and (reduction != "none" or not (request.kind == "value" or weighed)):
@@ -165,6 +166,11 @@ class SmoothDivergence(Distance):
 
     def slack(self, facts: frozenset[str]) -> Slack:
         return Slack(underflow=True, drift=True)
+
+
+@lru_cache(256)  # It is most of the time that binding takes.
+def _expanded(loss: Rowwise, facts: frozenset[str], forms: Forms) -> Graph:
+    return loss.specialised(facts, **expansion(forms, bool(loss.grid)))
 
 
 def _form(name: str, side: Input, normalize: bool | None, settings: Settings) -> FormName:

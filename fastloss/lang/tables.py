@@ -68,6 +68,7 @@ def _normalised(p: Distribution, *, logarithms: bool = False) -> Expr:
 def table(rows: Any, normalize: bool | None, logarithms: bool = False) -> Array:
     """A probability below FAINT is held as its logarithm. An invalid row is NaN."""
     loss: Any = _normalised
-    out = np.empty((rows.values if isinstance(rows, Marked) else rows).shape)
+    array = rows.values if isinstance(rows, Marked) else rows
+    out = None if array.flags.c_contiguous else np.empty(array.shape)  # Or it takes their order.
     values = -1, normalize, "none", "nan", False, logarithms
     return loss.compute((rows, None, None), values, out, _VALUE)

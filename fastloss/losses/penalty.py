@@ -7,9 +7,13 @@ import numpy as np
 
 from .. import lang
 from ..lang.decorators import typed
+from ..lang.domains import Optional
 from ..lang.elements import Pointwise
-from ..lang.math import fma
+from ..lang.math import fact, fma
 from ..lang.signatures import Data, Named
+
+# At 0 its term is left out, so that even an infinite size counts as 0.
+_STRENGTH = Optional(0, math.inf, lang.NON_NEGATIVE.text, open_high=True)
 
 
 class _Summed(Pointwise):
@@ -24,7 +28,7 @@ class _Signature(Named, Protocol):
 
 
 @typed(_Signature)
-@lang.pointwise.using(_Summed, l1=lang.NON_NEGATIVE, l2=lang.NON_NEGATIVE)
+@lang.pointwise.using(_Summed, l1=_STRENGTH, l2=_STRENGTH)
 def penalty(theta: lang.Expr, *, l1: float = 0.0, l2: float = 0.0) -> lang.Expr:
     """``l1·Σ|θ| + l2·Σθ²`` over all elements, as a float64.
 
@@ -33,11 +37,6 @@ def penalty(theta: lang.Expr, *, l1: float = 0.0, l2: float = 0.0) -> lang.Expr:
     19.5
     """
     size = abs(theta)
-
-    def cut(strength: float) -> lang.Expr:
-        """Beside a strength of 0, even an infinite size counts as 0."""
-        limit = lang.where(strength > 0, math.inf, 0)
-        return lang.where(limit < size, limit, size)
-
     # l2 comes before the second size, so that a small strength keeps a large square in range.
-    return fma(l2, cut(l2), l1) * cut(l1 + l2)
+    ridge = lang.where(fact("l1"), fma(l2, size, l1) * size, l2 * theta * theta)
+    return lang.where(fact("l2"), ridge, lang.where(fact("l1"), l1 * size, 0))

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._inputs.arrays import Array, as_float64
 from .._inputs.options import integer
-from .census import Census, Column
+from .census import Column, census
 from .columns import Pair, Tally, read, tallies
 
 type Rule = int | Array  # A number of quantiles, or edges.
@@ -67,7 +67,8 @@ def _shown(numbers: list[float], kind: str, fewest: int) -> list[str]:
 def _intervals(edges: Array, kind: str) -> list[str]:
     """An edge just above another closes the bin of one value."""
     tied = [False, *(edges[1:] == np.nextafter(edges[:-1], np.inf)).tolist()]
-    texts = _shown([float(edges[n - just]) for n, just in enumerate(tied)], kind, 4)
+    numbers = edges.tolist()
+    texts = _shown([numbers[n - just] for n, just in enumerate(tied)], kind, 4)
     return [
         low if tied[n + 1] else f"{'[('[tied[n]]}{low}, {high}{')]'[n == len(edges) - 2]}"
         for n, (low, high) in enumerate(itertools.pairwise(texts))
@@ -110,9 +111,9 @@ class _Plan:
         with np.errstate(all="ignore"):
             cuts = np.minimum(low + (high - low) * share, high)
         cuts = np.where(np.isnan(cuts), low, cuts)
-        least = self._reference.below(cuts[:1]) == self._reference.counts[0]
-        tied = np.append(least, cuts[1:] == cuts[:-1])
-        return np.unique(np.append(cuts, _own_bins(cuts[tied])))
+        least = self._reference.below(cuts[:1]) == self._reference.lows
+        tied = cuts[np.concatenate([least, cuts[1:] == cuts[:-1]])]
+        return np.unique(np.append(cuts, _own_bins(tied))) if len(tied) else cuts
 
     def count(self, current: Column, pair: Pair) -> Bins:
         cuts, rule, labels, both = self._cuts, self._rule, None, (self._reference, current)
@@ -122,8 +123,8 @@ class _Plan:
                 return of_labels(*tallies(pair))
             cuts = np.minimum(values[1:], _LARGEST)
             labels = _shown(values, pair.kind, 7 if any(x % 1 for x in values) else 17)
-        ends = [[0, *own.below(cuts), own.counts.sum() - own.missing] for own in both]
-        edges, counts = np.concatenate([[-np.inf], cuts, [np.inf]]), np.diff(ends)
+        ends = np.array([[0, *own.below(cuts).tolist(), own.present] for own in both])
+        edges, counts = np.concatenate([[-np.inf], cuts, [np.inf]]), ends[:, 1:] - ends[:, :-1]
         if not isinstance(rule, int):  # The open ends are bins only if something lies there.
             first = int(rule[0] > -np.inf and not counts[:, 0].any())
             stop = counts.shape[1] - int(rule[-1] < np.inf and not counts[:, -1].any())
@@ -138,7 +139,7 @@ class _Plan:
 def of_numbers(pairs: Sequence[Pair], rules: Sequence[Rule]) -> list[Bins]:
     """The pairs have the same lengths."""
     sides: Any = [pair.reference for pair in pairs], [pair.current for pair in pairs]
-    reference, current = map(Census, sides)
+    reference, current = map(census, sides)
     plans = list(map(_Plan, rules, reference.columns, strict=True))
     reference.collect()
     for plan, column in zip(plans, current.columns, strict=True):

@@ -1,10 +1,12 @@
-"""Exact order statistics and counts of columns, without sorting them.
+"""Exact order statistics and counts of columns. Only short ones are sorted whole.
 
-One pass counts the numbers in fine buckets. A second collects those in the few buckets that hold a
-wanted rank or an edge, and only they are sorted.
+Of a long one, a pass counts the numbers in fine buckets. A second collects those in the few buckets
+that hold a wanted rank or an edge, and only they are sorted.
 """
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,17 +17,57 @@ from .._inputs.arrays import Array, as_float64, storage_of
 from .._runtime import jobs
 
 _MOST_BUCKETS, _PER_BUCKET = 2**13, 32
+_SHORT, _ENDS = 2**14, np.array([-sys.float_info.max, np.inf, np.nan])
 _SAMPLE, _TRIMMED = 1024, 128  # The buckets span a sample, less one in so many at each end.
 
 
 class Column:
-    """Ranks count the finite numbers, from 0."""
+    """It is told what will be asked, before its numbers are collected. Ranks count finite ones."""
 
+    def __init__(self, collected: Array, lows: int, finite: int, highs: int, missing: int) -> None:
+        """`lows` and `highs` count -inf and inf."""
+        self.collected, self.lows, self.finite, self.missing = collected, lows, finite, missing
+        self.present = lows + finite + highs
+
+    def want_ranks(self, ranks: Array) -> None:
+        """For `at`."""
+
+    def want_edges(self, edges: Array) -> None:
+        """For `below`."""
+
+    def want_distinct(self, most: int) -> None:
+        """For `distinct`."""
+
+    def at(self, ranks: Array) -> Array:
+        return self.collected[ranks]
+
+    def below(self, edges: Array) -> Array:
+        """How many numbers are less than each finite edge."""
+        return self.collected.searchsorted(edges) + self.lows
+
+    def distinct(self, most: int) -> list[float] | None:
+        """Its numbers, the infinite ones too, if no more than so many are finite."""
+        if len(numbers := self.collected) < self.finite:
+            return None
+        (rises,) = (numbers[1:] > numbers[:-1]).nonzero()
+        if len(rises) >= most:
+            return None
+        low, high = self.lows > 0, self.present > self.lows + self.finite
+        return [-np.inf] * low + numbers[rises].tolist() + numbers[-1:].tolist() + [np.inf] * high
+
+
+def _sorted(array: Array) -> Column:
+    numbers = as_float64(np.sort(array))
+    first, stop, present = numbers.searchsorted(_ENDS).tolist()
+    return Column(numbers[first:stop], first, stop - first, present - stop, len(numbers) - present)
+
+
+class _Bucketed(Column):
     def __init__(self, counts: Array, grid: Array) -> None:
         self.counts, self._grid, self.wanted = counts, grid, np.zeros(len(counts), bool)
         self._ends = counts.cumsum() - counts[0]
-        self.finite, self.missing = int(self._ends[PLUS_INFINITY - 1]), int(counts[MISSING])
-        self.collected = np.empty(0)
+        tallies = counts[0], self._ends[PLUS_INFINITY - 1], counts[PLUS_INFINITY], counts[MISSING]
+        super().__init__(np.empty(0), *map(int, tallies))
 
     def _of_values(self, values: Array) -> Array:
         with np.errstate(over="ignore"):
@@ -51,20 +93,7 @@ class Column:
         return self.collected[ranks - self._skipped[self._ends.searchsorted(ranks, "right")]]
 
     def below(self, edges: Array) -> Array:
-        """How many numbers are less than each finite edge."""
-        skipped = self._skipped[self._of_values(edges) - 1] + self.counts[0]
-        return skipped + self.collected.searchsorted(edges)
-
-    def distinct(self, most: int) -> list[float] | None:
-        """Its numbers, the infinite ones too, if no more than so many are finite."""
-        found, place = list[float](), 0
-        while place < len(self.collected) and len(found) <= most:
-            found.append(float(self.collected[place]))
-            place = int(self.collected.searchsorted(found[-1], "right"))
-        if len(self.collected) < self.finite or len(found) > most:
-            return None
-        low, high = bool(self.counts[0]), bool(self.counts[PLUS_INFINITY])
-        return [-np.inf] * low + found + [np.inf] * high
+        return super().below(edges) + self._skipped[self._of_values(edges) - 1]
 
 
 def _grid(column: Array, buckets: int) -> tuple[float, float]:
@@ -76,9 +105,7 @@ def _grid(column: Array, buckets: int) -> tuple[float, float]:
     return low - min(2 / scale, 1e290) if low > -1e308 else low, scale
 
 
-class Census:
-    """Of columns with one length."""
-
+class _Sieve:
     def __init__(self, arrays: Sequence[Array]) -> None:
         self._arrays, self._rows = arrays, len(arrays[0])
         self._tasks, self._effort = -(-self._rows // ROWS), 2 * ROWS * len(arrays)
@@ -92,7 +119,7 @@ class Census:
             source[Source.READER] = transfer(storage, Storage("float", 8), WIDTH, False, False)
         threads = jobs.thread_count(self._tasks, self._effort)
         self._sift(False, counts := np.zeros((len(arrays), threads, buckets), np.int64), threads)
-        self.columns = list(map(Column, counts.sum(1), self._grids, strict=True))
+        self.columns = list(map(_Bucketed, counts.sum(1), self._grids, strict=True))
 
     def _sift(self, collects: bool, buckets: Array, threads: int = 0) -> None:
         tables, job = (self._sources, self._grids, buckets), Sift(collects)
@@ -101,7 +128,6 @@ class Census:
         )
 
     def collect(self) -> None:
-        """What the columns want."""
         targets = [np.empty(column.counts[column.wanted].sum()) for column in self.columns]
         self._sources[:, Source.TARGET] = [target.ctypes.data for target in targets]
         self._sources[:, Source.CAPACITY] = list(map(len, targets))
@@ -111,3 +137,15 @@ class Census:
         for column, target in zip(self.columns, targets, strict=True):
             target.sort()
             column.take(target)
+
+
+class Census(NamedTuple):
+    columns: Sequence[Column]
+    collect: Callable[[], None]  # What the columns want.
+
+
+def census(arrays: Sequence[Array]) -> Census:
+    """Of columns with one length."""
+    if len(arrays[0]) <= _SHORT:
+        return Census(list(map(_sorted, arrays)), lambda: None)
+    return Census((sieve := _Sieve(arrays)).columns, sieve.collect)

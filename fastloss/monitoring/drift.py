@@ -8,6 +8,7 @@ import numpy as np
 
 from .._codegen.float_mode import in_standard_mode
 from .._inputs import names
+from .._inputs.arrays import Array
 from .._inputs.options import number
 from .._inputs.tensors import outside_graphs
 from ..losses.jeffreys import jeffreys_divergence
@@ -97,6 +98,12 @@ def _check_edges(kind: str, column: str, title: str, shared: bool) -> None:
         raise TypeError(f"the edges in bins are {kind}, but reference{title} holds {column}")
 
 
+def _figures(counts: Array) -> list[Any]:
+    measures: Any = jeffreys_divergence, js_divergence, kl_divergence
+    reference, current = counts
+    return [measure(reference, current, normalize=True) for measure in measures]
+
+
 @outside_graphs
 @in_standard_mode
 def drift(
@@ -139,6 +146,4 @@ def drift(
             counted = of_numbers(list(pairs.values()), [rules[place][0] for place in pairs])
             found.update(zip(pairs, counted, strict=True))
     every = [found[place] for place in range(len(columns))]
-    measures: Any = jeffreys_divergence, js_divergence, kl_divergence
-    figures = [[f(*(own.counts + extra), normalize=True) for f in measures] for own in every]
-    return Drift(titles, every, np.array(figures))
+    return Drift(titles, every, np.array([_figures(own.counts + extra) for own in every]))

@@ -19,7 +19,7 @@ MOST_ROWS, _P_VALUES, _Q_VALUES, _ENTRIES = 4096, 2**23, 2**21, 2**22
 _FULL, _FULL_BESIDE_DENSE = 1 / 8, 1 / 64
 # What repays a shortcut's preparation, in bytes of the result's type: a class of the fewer rows,
 # and all classes of all pairs. Finishing a pair costs as much as a few classes.
-_FEWEST_ROW_BYTES, _FEWEST_BYTES, _PAIR = 20, 10**6, 4
+_FEWEST_ROW_BYTES, _FEWEST_BYTES, _PAIR = 20, 5 * 10**5, 4
 _STRIPS = 16
 
 
@@ -64,6 +64,8 @@ class _OneByOne:
 
 def cut(length: int, most: float, first: int = 0) -> list[slice]:
     """Pieces of nearly equal lengths, so that one kernel walks them all in one way."""
+    if 0 < length - first <= most:
+        return [slice(first, length)]
     count = -(-(length - first) // max(1, int(most)))
     ends = [first + (length - first) * number // count for number in range(1, count + 1)]
     return [slice(*pair) for pair in itertools.pairwise([first, *ends])]

@@ -57,9 +57,12 @@ class Measure(Paired):
         usual = self.is_plain and options["normalize"] in (None, True)
         single = self.dtype.itemsize == 4
         self.shortcut = loss.shortcut(single, self.settings.parameters) if usual else None
-        if call.ambiguity and not is_lazy(p):
+        self._ambiguity = call.ambiguity
+
+    def refuse_unclear(self, p: Any) -> None:
+        if self._ambiguity and not is_lazy(p):
             try:
-                call.ambiguity.check(call.ambiguity.flags_of({"p": p}))
+                self._ambiguity.check(self._ambiguity.flags_of({"p": p}))
             except InputError as error:
                 error.keep(self._offered)
                 raise

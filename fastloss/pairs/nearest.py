@@ -26,8 +26,8 @@ class Neighbours(NamedTuple):
 
 def first_few(values: Array, indices: Array, k: int) -> tuple[Array, Array]:
     """In order, with NaN last."""
-    order = np.lexsort((indices, values))[:, :k]
-    return np.take_along_axis(values, order, 1), np.take_along_axis(indices, order, 1)
+    order = np.arange(len(values))[:, None], np.lexsort((indices, values))[:, :k]
+    return values[order], indices[order]
 
 
 def search(blocks: Blocks, k: int, dtype: Any, skips_itself: bool) -> tuple[Array, Array]:

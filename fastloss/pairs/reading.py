@@ -1,13 +1,16 @@
 """Read the arguments of `pairwise` and `nearest`: two sets of rows that share their classes."""
 
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from .._inputs import cures, names, tensors
+from .._inputs.arrays import storage_of
 from .._inputs.containers import is_lazy, refuse_unknown_lengths
 from .._inputs.errors import InputError, InputValueError
+from .._inputs.logits import Logits
 from .._inputs.options import axis_number, choice
 from .._inputs.sparse import Sparse, is_sparse
 from .._interop.argument import Argument
@@ -28,8 +31,6 @@ def _checked(caller: str, measure: Callable[..., Any], options: Any) -> tuple[Ro
         )
     for name in options.keys() & UNOFFERED:
         raise ValueError(f"{caller} takes no {name}: it has a value for each pair of distributions")
-    options = with_defaults(loss, options)
-    options["normalize"] = choice("normalize", options["normalize"], None, True, False)
     return loss, options
 
 
@@ -81,12 +82,32 @@ def _class_weights(given: Any, classes: Any, count: int) -> Any:
 
 def _by_rows(argument: Argument, axis: int) -> Any:
     array = dispatch.read(argument.name, argument.plain())[0]
-    if isinstance(array, Sparse):
-        return array.by_rows()
-    if argument.ndim == 2 and axis:
+    return array.by_rows() if isinstance(array, Sparse) else _turned(array, axis)
+
+
+def _turned(array: Any, class_axis: int) -> Any:
+    if class_axis:
         return array
     array = array if is_lazy(array) else np.asarray(array)
-    return array.T if argument.ndim == 2 else array[None]
+    return array.T if array.ndim == 2 else array[None]
+
+
+def _described(value: Any) -> tuple[Any, ...] | None:
+    """All that reading asks of an array that needs no conversion."""
+    array, temperature = (value.values, value.temperature) if type(value) is Logits else (value, 0)
+    plain = type(array) is np.ndarray and storage_of(array.dtype)
+    return (array.shape, array.dtype, temperature) if plain else None
+
+
+def _blank(shape: tuple[int, ...], dtype: np.dtype[Any], temperature: float) -> Any:
+    array = np.broadcast_to(np.zeros((), dtype), shape)
+    return Logits(array, temperature) if temperature else array
+
+
+@lru_cache(256, typed=True)
+def _remembered(caller: str, loss: Rowwise, p: Any, q: Any, /, **options: Any) -> Measure:
+    """For arrays that are so `_described`. Reading takes longer than a small matrix does."""
+    return _read(caller, loss, options, _blank(*p), q and _blank(*q))[0]
 
 
 def read(
@@ -94,13 +115,24 @@ def read(
 ) -> tuple[Measure, Any, Any]:
     """The measure, and both sides with a row on the first axis."""
     try:
-        return _read(caller, *_checked(caller, measure, options), p, q)
+        loss, options = _checked(caller, measure, options)
+        first, second = _described(p), _described(q)
+        if first and (second or q is None) and dispatch.is_constant(tuple(options.values())):
+            found = _remembered(caller, loss, first, second, **options)
+            given = (x.values if type(x) is Logits else x for x in (p, p if q is None else q))
+            p, q = (_turned(x, o.class_axis) for x, o in zip(given, found.origins, strict=True))
+        else:
+            found, p, q = _read(caller, loss, options, p, q)
+        found.refuse_unclear(p)
     except InputError as error:
         error.keep(lambda cure: None if cure.options.keys() & UNOFFERED else cure)
         raise
+    return found, p, q
 
 
 def _read(caller: str, loss: Rowwise, options: Any, p: Any, q: Any) -> tuple[Measure, Any, Any]:
+    options = with_defaults(loss, options)
+    options["normalize"] = choice("normalize", options["normalize"], None, True, False)
     given = {"p": p} if q is None else {"p": p, "q": q}
     arguments = [_argument(caller, name, value, options["axis"]) for name, value in given.items()]
     sides = list(zip(arguments, _class_axes(arguments, options["axis"]), strict=True))

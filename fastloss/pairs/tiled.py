@@ -34,6 +34,7 @@ _LEAST_CLOUD, _SAMPLE, _SAMPLE_PIVOTS = 2 * 10**6, 96, 48  # Pairs, and rows, to
 # and in rows so short that writing the result takes most of the time, those in doubt.
 _SPILL, _DOUBTS, _SHORT = 0.02, 0.004, 64
 _CLUSTER, _PAIR = 3e5, 30  # In classes of the loss's own formula: what each costs before any.
+_SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(float)
 _GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples spread evenly, and follow no period of the rows.
 
 
@@ -44,16 +45,14 @@ class _Panels(NamedTuple):
 
 
 def _packed(shortcut: Shortcut, of_p: bool, rows: Array, picked: Array, centre: Array) -> _Panels:
-    (count, lanes), classes, size = shortcut.panel(of_p), len(centre), 4 if shortcut.single else 8
-    panels = -(-len(picked) // count)
-    found = _Panels(
-        jobs.aligned((panels, classes, shortcut.features, lanes), f"f{size}"),
-        np.empty((panels, 2, lanes), f"f{size}"),
-        np.empty((panels, -(-classes // (8 * size)), lanes), f"i{size}"),
-    )
-    effort = _PACKING * classes * lanes
+    (count, lanes), classes = shortcut.panel(of_p), len(centre)
+    panels, real = -(-len(picked) // count), _SINGLE if shortcut.single else _DOUBLE
+    features = jobs.aligned((panels, classes, shortcut.features, lanes), real)
+    sums = np.empty((panels, 2, lanes), real)
+    marks = np.empty((panels, -(-classes // (8 * real.itemsize)), lanes), real)  # For their size.
+    effort, found = _PACKING * classes * lanes, (features, sums, marks)
     marked = jobs.run(Pack(shortcut, of_p), panels, effort, rows, picked, centre, *found)
-    return found if marked or of_p else found._replace(marks=found.marks[:, :0])
+    return _Panels(features, sums, marks if marked or of_p else marks[:, :0])
 
 
 def _sure_share(classes: int, single_totals: bool, single_result: bool) -> float:
@@ -79,7 +78,7 @@ class _Cluster:
         self._rows, self._picked = rows, picked
         own = rows[picked] if depth else rows
         own = np.maximum(own, 0) if own.min() < 0 else own
-        mean = own.mean(0)
+        mean = np.add.reduce(own) / len(own)
         # The second step makes the centre of equal rows equal to them.
         self._centre = np.maximum(mean + (own - mean).mean(0), 0) if depth else mean
         self._panels = _packed(self._shortcut, True, rows, picked, self._centre)
@@ -182,8 +181,9 @@ class Tiled:
         """With a stand-in for each invalid row, and their numbers."""
         measure = self._measure
         found = table(measure.given(side, rows), measure.options["normalize"], logarithms)
-        invalid = np.flatnonzero(np.isnan(found[:, 0]))
-        found[invalid] = -math.log(measure.classes) if logarithms else 1 / measure.classes
+        (invalid,) = np.isnan(found[:, 0]).nonzero()
+        if len(invalid):
+            found[invalid] = -math.log(measure.classes) if logarithms else 1 / measure.classes
         return found, invalid
 
     def fill(self, q: Any, out: Array, diagonal: float) -> bool:
@@ -191,8 +191,10 @@ class Tiled:
         assert measure.shortcut
         rows, invalid = self._table(1, q, measure.shortcut.logarithms)
         doubts = self._whole.fill(rows, np.arange(len(rows)), out, diagonal)
-        sides, spoilt = measure.sides(self._p, q), False
+        spoilt = False
         if doubts is not None and doubts.any():
-            spoilt = measure.fill(sides, measure.classes, out, doubts)
-        out[self._invalid] = out[:, invalid] = np.nan
-        return bool(spoilt or len(invalid) or len(self._invalid))
+            spoilt = measure.fill(measure.sides(self._p, q), measure.classes, out, doubts)
+        if len(invalid) or len(self._invalid):
+            out[self._invalid] = out[:, invalid] = np.nan
+            return True
+        return spoilt

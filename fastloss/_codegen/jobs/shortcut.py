@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from ..simd import target
-from ..simd.lanes import F32, F64, Kind, Lanes, fma, size_of
+from ..simd.lanes import F32, F64, Kind, Lanes, fma
 
 # A row's total is added in runs of RUN classes, RUNS of those at a time, and beyond in float64.
 RUN, RUNS = 32, 16
@@ -42,7 +42,7 @@ class Shortcut:
 
     def panel(self, of_p: bool) -> tuple[int, int]:
         """How many rows lie side by side, and in how many lanes."""
-        width = max(8, 2 * target.register_bytes() // size_of(self.real))
+        width = max(8, 2 * target.register_bytes() // (4 if self.single else 8))
         return (self.height, 1 << (self.height - 1).bit_length()) if of_p else (width, width)
 
     def prepare(self, of_p: bool, x: Lanes, centre: Lanes) -> Prepared:

@@ -44,5 +44,6 @@ def has_mask_registers() -> bool:
     return _has("avx512f")
 
 
+@cache
 def register_bytes() -> int:
     return 64 if _has("avx512f") else 32 if _has("avx") else 16
