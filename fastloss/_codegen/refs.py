@@ -1,12 +1,13 @@
 """A kernel's view of each operand, at the current group of rows."""
 
 import math
+from collections.abc import Callable
 
 from . import bundles
 from .abi import Header, Operand, Slot
 from .args import KernelArgs
 from .simd import target
-from .simd.control import block, when
+from .simd.control import Variable, block, when
 from .simd.lanes import F32, F64, I64, Kind, Lanes, constant, limits, maximum, size_of, where
 from .simd.memory import CACHE_LINE, Address
 
@@ -90,6 +91,8 @@ class Block:
         left = self.elements - self.whole * args[Header.PITCH]
         self.tail = (1 << left) - 1  # The lanes of a last vector that is not whole.
         self.steps = self.whole + (left > 0).to(I64)
+        # The steps that can be read in place. Where vectors overlap, the last would reach too far.
+        self.inside = maximum(self.whole - (args[Header.PITCH] < args.spec.width).to(I64), 0)
 
 
 class Tile:
@@ -111,9 +114,8 @@ class Tile:
             ref[Slot.CLASS_STRIDE],
             args[Header.PITCH] * ref.held.size,
         )
-        # Where vectors overlap, the last whole one would reach past the block.
-        inside = maximum(block.whole - (args[Header.PITCH] < ref.width).to(I64), 0)
-        self._in_place = where(self._direct, inside, 0)
+        self._in_place = where(self._direct, block.inside, 0)
+        self._source: Address | None = None
 
     def move(self, padding: float = 0) -> None:
         """Fill the buffer, or empty it, with the vectors that are not used in place."""
@@ -146,8 +148,15 @@ class Tile:
                 padding=padding,
             )
 
+    def _start(self, step: Lanes) -> Address:
+        return self._ref.buffer.unless(step < self._in_place, self._memory)
+
+    def settle(self, step: Lanes) -> None:
+        """The steps that follow lie where this one does, so their loop need not ask."""
+        self._source = self._start(step)
+
     def _vector(self, step: Lanes) -> Address:
-        return self._ref.buffer.unless(step < self._in_place, self._memory) + step * self._pitch
+        return (self._source or self._start(step)) + step * self._pitch
 
     def held(self, step: Lanes) -> Lanes:
         return self._vector(step).load(self._ref.kind, self._ref.width)
@@ -158,13 +167,22 @@ class Tile:
     def store(self, step: Lanes, value: Lanes) -> None:
         self._vector(step).store(value.to(self._ref.kind))
 
-    def prefetch(self, step: Lanes, again: bool) -> None:
-        """A group that is swept `again` is in the cache, which leaves time to fetch the next."""
+    def prefetcher(self, first: Lanes, again: bool) -> Callable[[], None]:
+        """What each step of a loop calls, from the `first`.
+
+        A group that is swept `again` is in the cache, which leaves time to fetch the next.
+        """
         ref, distance = self._ref, self._ref[Slot.PREFETCH_DISTANCE]
         if again and not ref.operand.written:
             following = ref.args[Header.GROUP] * ref.row_stride
             distance = where(ref.args.along & ~ref.args.bundled, following, distance)
-        ahead = self._memory + distance + step * ref[Slot.PREFETCH_STRIDE]
-        # A broad vector ends in a line that no other step of its sweep begins in.
-        for offset in range(0, ref.vector_bytes + ref.args.spec.broad, CACHE_LINE):
-            (ahead + offset).prefetch()
+        stride = ref[Slot.PREFETCH_STRIDE]
+        ahead = Variable.of((self._memory + distance + first * stride).number())
+
+        def prefetch() -> None:
+            # A broad vector ends in a line that no other step of its sweep begins in.
+            for offset in range(0, ref.vector_bytes + ref.args.spec.broad, CACHE_LINE):
+                (Address.at(ahead.get()) + offset).prefetch()
+            ahead.set(ahead.get() + stride)
+
+        return prefetch

@@ -66,6 +66,10 @@ class StagedStep:
         due, self._last = stages.cut(used, list(at.writes.values()), fission)
         self._due = dict(zip(self._updates, due, strict=True))
 
+    @property
+    def is_one_loop(self) -> bool:
+        return not self._last
+
     def run(
         self,
         first: Lanes,
@@ -75,9 +79,11 @@ class StagedStep:
         again: bool,
     ) -> None:
         for stage in range(self._last + 1):
+            own = list(tiles.values())[stage :: self._last + 1]
+            prefetchers = [tile.prefetcher(first, again) for tile in own]
             with loop(first, stop) as step:
-                for tile in list(tiles.values())[stage :: self._last + 1]:
-                    tile.prefetch(step, again)
+                for prefetch in prefetchers:
+                    prefetch()
                 get = self._stages.emit(stage, step, first)
                 for key, (apply, parts) in self._updates.items():
                     if self._due[key] == stage:

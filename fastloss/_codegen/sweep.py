@@ -14,7 +14,7 @@ from .abi import Header
 from .args import KernelArgs
 from .formula import CAREFUL_RUN, RUN, Named, Reducer, peak_key
 from .refs import Block, Ref, Tile
-from .simd.control import Variable, block, each_bit, loop, repeat, when
+from .simd.control import Variable, block, each_bit, loop, repeat, retrying, when
 from .simd.lanes import (
     F32,
     I32,
@@ -128,7 +128,10 @@ class Sweep:
             stop = minimum(run + length, whole)
             stop = where(run < whole, stop, steps) if self._masked else stop
             position.set(stop if self._masked else run + length)
-            step.run(run, stop, tiles, kept, self._again)
+            if self._masked or step.is_one_loop:
+                self._in_turns(step, run, stop, part, tiles, kept)
+            else:  # A last vector on its own would wait for every stage.
+                step.run(run, stop, tiles, kept, self._again)
             if self._masked:
                 with when(run >= whole):
                     inside = part.tail.unpacked(width)
@@ -148,6 +151,25 @@ class Sweep:
             tiles[name].move()
         found = {key: variable.get() for key, variable in (kept | sums).items()}
         return found | {peak_key(name): peak for name, peak in settled.items()}
+
+    def _in_turns(
+        self,
+        step: StagedStep,
+        first: Lanes,
+        stop: Lanes,
+        part: Block,
+        tiles: Mapping[str, Tile],
+        into: Mapping[str, Variable],
+    ) -> None:
+        """The vectors that may lie in place, and then any others."""
+        position = Variable.of(first)
+        with retrying() as again:
+            start = position.get()
+            position.set(end := where(start < part.inside, minimum(part.inside, stop), stop))
+            for tile in tiles.values():
+                tile.settle(start)
+            step.run(start, end, tiles, into, self._again)
+            again(end < stop)
 
     def _step(
         self, row: Lanes, part: Block, tiles: Mapping[str, Tile], peaks: Named, length: int
