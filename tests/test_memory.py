@@ -2,6 +2,7 @@
 
 import math
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import fastloss as fl
 from bench import cases, catalogue
 from bench.memory import traced_memory
+from fastloss._runtime import dispatch
 
 from . import processes
 
@@ -16,6 +18,29 @@ from . import processes
 @pytest.mark.parametrize("case", catalogue.every_path(4 * 10**6), ids=str)
 def test_no_temporary_grows_with_the_input(case):
     assert traced_memory(cases.ours(case, cases.make_inputs(case))) < 2**21
+
+
+CALLS = {
+    "elements' moments": lambda x: fl.Accumulator(fl.l2_loss).update(x, 1),
+    "rows' moments": lambda x: fl.Accumulator(fl.entropy).update(fl.Logits(x)),
+    "weighted means": lambda x: fl.l2_loss(x, x, reduction="mean", axis=0, sample_weight=x),
+    "a gradient": lambda x: fl.value_and_grad(fl.l2_loss, x, x, cotangent=x),
+    "out": lambda x: fl.softmax(x, out=x),
+    "groups": lambda x: fl.entropy(fl.Logits(x), groups=np.arange(50) % 3, reduction="mean"),
+    "a report": lambda x: fl.compare(fl.Logits(x), fl.Logits(x)),
+    "pairs": lambda x: fl.pairwise(fl.kl_divergence, fl.Logits(x)),
+}
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_no_array_outlives_its_call(call, rng, monkeypatch):
+    for table in "_plans", "_calls", "_families":
+        monkeypatch.setattr(dispatch, table, {})
+    x = rng.random((50, 40), np.float32)
+    CALLS[call](x)
+    left = weakref.ref(x)
+    del x
+    assert left() is None
 
 
 def test_a_mean_over_axes_that_lie_apart():

@@ -234,7 +234,7 @@ def _find(
             PARAMETERS: None,
             RESULT_SHAPE: None,
         }
-        layout = Layout(call, given)
+        layout = Layout.of(call, given)
         if out is None and layout.can_be_sized_by(loss.positional[-1]):
             call.sizer = loss.positional[-1]
         found = _prepare(layout, request, out, in_place), call

@@ -15,7 +15,7 @@ from .._inputs.arrays import Array, as_float64
 from .._inputs.outputs import assign, check_shape
 from . import groups, results
 from .call import COTANGENT, GROUPS, Binding, Request, Shape
-from .layout import Layout
+from .layout import Layout, Model
 
 _ONE = np.ones(())
 
@@ -30,7 +30,7 @@ def prepare(
     weigh, cotangent = _weigher(layout), _cotangent(layout)
     if call.reduction == "mean" and call.reduced is not None and call.weighing:
         # Along some axes, each weighted mean has a divisor of its own.
-        seeded = _seeded(layout, np.empty(call.result_shape), call.result_axes)
+        seeded = _seeded(layout, Model(np.empty(call.result_shape)), call.result_axes)
         divided = _fused(seeded, request, out, in_place)
         return lambda arrays, out=None: divided(
             [*arrays, seeds(cotangent(arrays), weigh(arrays))], out, 1.0
@@ -57,7 +57,7 @@ def _cotangent(layout: Layout) -> Callable[[list[Any]], Array]:
     return lambda arrays: arrays[place]
 
 
-def _seeded(layout: Layout, model: Array, axes: Shape) -> Layout:
+def _seeded(layout: Layout, model: Model, axes: Shape) -> Layout:
     call = layout.call
     per_class = call.class_axis is None or call.each_element
     binding = Binding(SEED, axes, per_class, wide=per_class and model.dtype.itemsize == 8)
@@ -121,7 +121,8 @@ def _of_groups(
     numbers, averages = layout.place(GROUPS), call.reduction == "mean"
     plain = layout.changed(groups=None, reduction="sum")
     if seeded := averages or call.cotangent is not None:
-        plain = _seeded(plain, np.empty(layout.arrays[GROUPS].shape), call.axes_of(GROUPS))
+        model = Model(np.empty(layout.arrays[GROUPS].shape))
+        plain = _seeded(plain, model, call.axes_of(GROUPS))
     differentiate = _fused(plain, request._replace(with_value=False), out, in_place)
 
     def run(arrays: list[Any], out: Array | None = None) -> tuple[Any, ...]:

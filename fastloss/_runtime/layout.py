@@ -20,20 +20,32 @@ _LONG_ROW = 64  # Elements that fill the widest vector.
 _MOST_STORED_ROWS = 2**16  # Their sums and weights take 1 MB.
 
 
+class Model:
+    """An array without its data, which a remembered plan would otherwise keep alive."""
+
+    def __init__(self, array: Array) -> None:
+        self.shape, self.strides, self.dtype = array.shape, array.strides, array.dtype
+        self.in_c_order = array.flags.c_contiguous
+
+
 class Layout(NamedTuple):
-    """A call, with arrays laid out as those that it will be run on, and in their order."""
+    """A call, with models of the arrays that it will be run on, in their order."""
 
     call: Call
     arrays: Mapping[str, Any]
 
+    @classmethod
+    def of(cls, call: Call, arrays: Mapping[str, Array | None]) -> Layout:
+        return cls(call, {name: None if x is None else Model(x) for name, x in arrays.items()})
+
     def changed(self, **fields: Any) -> Layout:
         return Layout(replace(self.call, **fields), self.arrays)
 
-    def adding(self, name: str, model: Array, axes: Shape, per_class: bool) -> Layout:
+    def adding(self, name: str, like: Array, axes: Shape, per_class: bool) -> Layout:
         """With one more output."""
-        return self.binding(Binding(name, axes, per_class, written=True), model)
+        return self.binding(Binding(name, axes, per_class, written=True), Model(like))
 
-    def binding(self, binding: Binding, model: Array) -> Layout:
+    def binding(self, binding: Binding, model: Model) -> Layout:
         """With one more operand, whose array follows the others."""
         call = replace(self.call, bindings=self.call.bindings | {binding.argument: binding})
         return Layout(call, {**self.arrays, binding.argument: model})
@@ -88,7 +100,7 @@ class Layout(NamedTuple):
         if rows and call.class_axis is not None and not one_row:  # A row has one class.
             return False
         return all(
-            self.arrays[b.argument].flags.c_contiguous
+            self.arrays[b.argument].in_c_order
             and [axis for axis in varying if self.strides(b)[axis]]
             in (([], one_row, varying) if b.per_class else ([], rows))
             for b in call.bindings.values()
@@ -102,7 +114,7 @@ class Layout(NamedTuple):
             return lambda arrays: _empty(arrays[place].shape, dtype)
         given = [self.arrays[like]] if like else self.arrays.values()
         full = [array for array in given if array is not None and array.shape == shape]
-        if not full or full[0].flags.c_contiguous:
+        if not full or full[0].in_c_order:
             return lambda _: _empty(shape, dtype)
         order = sorted(range(len(shape)), key=lambda a: -abs(full[0].strides[a] or np.inf))
         stored, back = [shape[axis] for axis in order], np.argsort(order).tolist()
