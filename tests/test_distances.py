@@ -53,3 +53,21 @@ def test_jeffreys_is_infinite_only_where_one_side_alone_has_mass(dtype):
     assert np.isinf(np.array(exact, float)).tolist() == [False, False, True, False]
     for pair in (p, q), (q, p):
         oracle.assert_accurate(fl.jeffreys_divergence(*pair), exact, "jeffreys_divergence")
+
+
+@pytest.mark.parametrize("classes", [2, 9, 5001])
+@pytest.mark.parametrize("form", ["probabilities", "weights", "logits", "tempered"])
+@pytest.mark.exhaustive(keep=4)
+def test_brier_of_a_label_at_the_peak_or_elsewhere(classes, form, dtype, rng):
+    shares = np.array([0.2, 0.25, 0.26, 0.5, 0.59, 0.6, 0.61, 1 - 1e-6])[:, None]
+    flat = np.log(np.hstack([shares, np.repeat((1 - shares) / (classes - 1), classes - 1, 1)]))
+    z = np.vstack([rows.hard_logits(rng, classes)[1], flat, flat[:, ::-1]])
+    z = z[z.max(1) > -np.inf]
+    options = {"normalize": True} if form == "weights" else {}
+    if form in ("logits", "tempered"):
+        q = rows.given("logits", z, dtype, 1 if form == "logits" else 0.7)
+    else:
+        q = (rows.softmax(z) * (1234 if options else 1.004)).astype(dtype)
+    for labels in z.argmax(1), z.argsort(1)[:, -2], z.argmin(1):
+        exact = oracle.measures("brier_score", (labels[:, None] == range(classes)).astype(int), q)
+        oracle.assert_accurate(fl.brier_score(labels, q, **options), exact, "brier_score")

@@ -4,17 +4,19 @@ import math
 from collections.abc import Mapping
 
 from .. import lang
+from .._codegen.formula import Formula
 from .._inputs import cures
 from .._inputs.errors import Cure
 from .._runtime.call import Call, Input, Request, Settings
 from ..lang import Distribution, Expr
 from ..lang.distributions import labels
-from ..lang.distributions.forms import LABELS
-from ..lang.graph import lift
+from ..lang.distributions.forms import LABELS, Forms
+from ..lang.graph import Graph, lift
 from ..lang.math import fact, precise, with_slopes
 from ..lang.rows import RAW, Distance
 from ..lang.signatures import Data
 from . import marks
+from .brier_terms import LabelBrier
 from .cross_entropy_terms import Labelled
 from .distance_terms import SquaredGaps, bears_drift
 
@@ -24,6 +26,13 @@ class _Brier(Distance):
 
     def offered(self, cure: Cure) -> Cure | None:
         return cures.as_squared_error(cure) if cure.name == "binary" else super().offered(cure)
+
+    def _formula(
+        self, graph: Graph, forms: Forms, facts: frozenset[str], request: Request
+    ) -> Formula:
+        found = super()._formula(graph, forms, facts, request)
+        plain = LABELS in facts and not (RAW in facts or request.derivatives)
+        return LabelBrier(found, forms["q"]) if plain else found
 
     def bind(self, inputs: Mapping[str, Input], settings: Settings, request: Request) -> Call:
         call = super().bind(inputs, settings, request)
