@@ -95,7 +95,7 @@ def _sparse_pairs(rng: random.Random, values: int) -> Contest:
 # Each takes a generator and a number of values, and gives a contest for each of its peers.
 INTERFACES: list[Callable[[random.Random, int], Iterable[Contest]]] = [
     lambda rng, n: pairs.jensen_shannon(*_square(rng, n)),
-    lambda rng, n: [pairs.product(rng.choice([*pairs.PRODUCTS]), *_square(rng, n))],
+    lambda rng, n: [pairs.whole_formula(rng.choice([*pairs.PRODUCTS]), *_square(rng, n))],
     lambda rng, n: [_nearest(rng, n)],
     lambda rng, n: [_sparse_rows(rng, n)],
     lambda rng, n: [_sparse_pairs(rng, n)],

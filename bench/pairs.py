@@ -92,6 +92,20 @@ def product(measure: Any, rows: int, classes: int, dtype: str) -> Contest:
     )
 
 
+WHOLE_FORMULAS: dict[Any, Callable[..., Any]] = {
+    fl.kl_divergence: partial(_kl, np),
+    fl.cross_entropy: lambda p, q: -p @ np.log(q).T,
+    fl.hellinger_distance: lambda p, q: np.sqrt(np.maximum(1 - np.sqrt(p) @ np.sqrt(q).T, 0)),
+}
+
+
+def whole_formula(measure: Any, rows: int, classes: int, dtype: str) -> Contest:
+    """The product with all that makes it the measure, so that the results can be compared."""
+    bare = product(measure, rows, classes, dtype)
+    theirs = partial(WHOLE_FORMULAS[measure], *_both(rows, classes, dtype, 1))
+    return bare._replace(peer="NumPy's product", theirs=theirs, tolerance=_ROUGH)
+
+
 def _products(shrink: int) -> Iterator[Contest]:
     for measure in PRODUCTS:
         sizes = [(3000, 300, "float32"), (3000, 300, "float64")]
