@@ -18,6 +18,15 @@ from scipy import stats
 from scipy.spatial.distance import jensenshannon
 
 import fastloss as fl
+from fastloss.monitoring import census
+
+
+@pytest.fixture(autouse=True, params=[0, 2**14], ids=["buckets", "sorting"], scope="module")
+def either_way(request):
+    """Short columns take the way of long ones too."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(census, "_SHORT", request.param)
+        yield
 
 
 def histograms(samples, edges):

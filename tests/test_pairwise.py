@@ -268,6 +268,22 @@ def test_slips(rng):
             fl.pairwise(*arguments, **options)
 
 
+def test_a_repeated_call_reads_its_own_data_and_options(rng):
+    z, counts = rng.standard_normal((4, 3)), np.array([[2, 1, 0], [0, 3, 1]])
+    for temperature, axis in (1, -1), (2, -1), (2, 0), (1, -1):
+        q = rows.softmax(np.moveaxis(z, axis, -1) / temperature)
+        found = fl.pairwise(KL, fl.Logits(z, temperature), axis=axis)
+        assert_allclose(found, (q[:, None] * np.log(q[:, None] / q)).sum(-1), 1e-9)
+    fl.pairwise(KL, fl.Logits(z), axis=1)
+    with pytest.raises(ValueError, match="axis must be an integer"):
+        fl.pairwise(KL, fl.Logits(z), axis=True)
+    fl.pairwise(CE, counts, fl.Logits(z))
+    with pytest.raises(ValueError, match="several ones in a row"):
+        fl.pairwise(CE, counts.clip(0, 1), fl.Logits(z))
+    with pytest.raises(ValueError, match=r"p\[0, 0\] is -2"):
+        fl.pairwise(CE, -counts, fl.Logits(z))
+
+
 def test_a_tensor_that_requires_grad():
     torch = pytest.importorskip("torch")
     z = torch.zeros(2, 3, requires_grad=True)

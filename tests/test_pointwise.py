@@ -196,6 +196,26 @@ def test_penalty_and_risk(l1, l2, scale, dtype, rng):
     oracle.assert_accurate(risk, [exact + 2], dtype=dtype)
 
 
+@pytest.mark.parametrize(("l1", "l2", "cost"), [(0, 0, 0), (1, 0, inf), (0, 1, inf), (1, 1, inf)])
+def test_the_penalty_of_an_infinite_weight(l1, l2, cost):
+    assert fl.penalty([1, -inf], l1=l1, l2=l2) == cost
+    with pytest.raises(ValueError, match=r"theta\[1\] is nan"):
+        fl.penalty([1, nan], l1=l1, l2=l2)
+
+
+def test_weighted_means_along_an_axis_check_each_divisor():
+    x, weights = np.arange(6.0).reshape(2, 3), np.array([[1, 0, 3], [3, 0, 1.0]])
+    options = {"reduction": "mean", "axis": 0, "sample_weight": weights}
+    with pytest.warns(RuntimeWarning, match="no samples"):
+        assert_array_equal(fl.l1_loss(0, x, **options), [2.25, nan, 2.75])
+    for extreme in 1e-300, 1e300:
+        weights[:, 1] = extreme
+        with pytest.raises(ValueError, match="rescale them"):
+            fl.l1_loss(0, x, **options)
+    weights[:, 1] = 1
+    assert_array_equal(fl.l1_loss(0, x, **options), [2.25, 2.5, 2.75])
+
+
 def test_an_option_that_changes_in_place_is_read_again():
     class Schedule:
         value = 1.0

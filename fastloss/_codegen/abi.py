@@ -17,6 +17,8 @@ FIRST_OPERAND = 3  # Among a kernel's arrays.
 # Operands and parameters that belong to no loss. No declaration can have these names.
 SAMPLE_WEIGHT, SEED = "sample_weight", "derivative's seed"
 VALUE, WEIGHT, MEAN = "row's value", "row's weight", "row's mean"
+# Beyond these sums of weights, weighted values or a mean's reciprocal leave float64's range.
+LIGHTEST, HEAVIEST = 1e-290, 1e290
 FACTOR = "unit factor"  # Multiplies every result.
 # If given, a Hessian is multiplied by the first, gains the second times the gradient, and is then
 # made positive.

@@ -4,7 +4,18 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from .abi import FACTOR, MEAN, SAMPLE_WEIGHT, SEED, VALUE, WEIGHT, Status, Workspace
+from .abi import (
+    FACTOR,
+    HEAVIEST,
+    LIGHTEST,
+    MEAN,
+    SAMPLE_WEIGHT,
+    SEED,
+    VALUE,
+    WEIGHT,
+    Status,
+    Workspace,
+)
 from .args import KernelArgs
 from .formula import Derivative, Named, Outcome, Reducer, Step, Visit
 from .refs import Ref
@@ -122,7 +133,8 @@ def evaluate(
     for key in outcome.extras:
         final[key] = where(samples.counted, final[key], samples.filler(F64))
     if MEAN in refs:
-        final[MEAN] = final[VALUE] / final[WEIGHT]
+        divisor = where(final[WEIGHT] >= LIGHTEST, final[WEIGHT], math.nan)
+        final[MEAN] = final[VALUE] / where(divisor <= HEAVIEST, divisor, math.nan)
     for name, ref in refs.items():
         if ref.operand.written and not ref.operand.per_class:
             with when(ref.given):

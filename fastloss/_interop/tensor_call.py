@@ -10,12 +10,12 @@ import torch
 from .._codegen.formula import Derivative
 from .._inputs import tensors
 from .._inputs.arrays import BFLOAT16, result_dtype
-from .._inputs.containers import is_lazy
+from .._inputs.containers import is_lazy, view
 from .._inputs.frames import hold
 from .._inputs.logits import Logits
 from .._inputs.sparse import is_sparse
 from .._inputs.top_k import TopK
-from .._runtime.call import Request
+from .._runtime.call import COTANGENT, Request
 from .roles import Roles, are_labels
 
 type Tensor = Any
@@ -55,6 +55,13 @@ def _as_tensor(array: Any) -> Tensor:
     return torch.from_numpy(array)
 
 
+def _argument(name: str, array: Any, temperature: float | None) -> Any:
+    """A plain array takes the short way through a call."""
+    if isinstance(array, torch.Tensor):
+        array = view(name, array, temperature is not None)
+    return array if temperature is None else Logits(array, temperature)
+
+
 class TensorCall(NamedTuple):
     """It holds no tensor. Its methods are `given` those, in the order of their `places`."""
 
@@ -72,10 +79,8 @@ class TensorCall(NamedTuple):
 
     def _arguments(self, given: Sequence[Tensor]) -> list[Any]:
         arrays = self._arrays(given)
-        pairs = zip(arrays, self.temperatures, strict=False)
-        arguments = [
-            x if temperature is None else Logits(x, temperature) for x, temperature in pairs
-        ]
+        names, temperatures = self.loss.arguments, self.temperatures
+        arguments = list(map(_argument, names, arrays, temperatures, strict=False))
         if self.top is not None:
             arguments[0] = top = copy.copy(self.top)
             top.indices, top.log_probabilities = arrays[0], arrays[-1]
@@ -92,7 +97,7 @@ class TensorCall(NamedTuple):
         """By the `wanted` ones of the given, each in its own dtype. The sums are taken anew."""
         derivatives = tuple(Derivative(self.loss.arguments[self.places[n]]) for n in wanted)
         request = Request("derivatives", derivatives, with_value=False, dtype="operand's")
-        arguments = [*self._arguments(given), cotangent]
+        arguments = [*self._arguments(given), _argument(COTANGENT, cotangent, None)]
         _, *grads = self.loss.with_cotangent.compute(
             arguments, self.values, None, request, None, self.classes
         )

@@ -4,18 +4,18 @@ import inspect
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._codegen.abi import MEAN, SPREAD, TALLY, VALUE, WEIGHT
+from .._codegen.abi import HEAVIEST, LIGHTEST, MEAN, SPREAD, TALLY, VALUE, WEIGHT
 from .._codegen.formula import EACH_ELEMENT, Derivative
 from .._inputs.arrays import Array
 from .._inputs.outputs import assign, check_shape
 from . import groups
-from .call import GROUPS, RESULT_SHAPE
+from .call import GROUPS, RESULT_SHAPE, Shape
 from .layout import Layout
 from .plan import Plan
 
@@ -23,7 +23,6 @@ type Prepared = Callable[..., Any]
 # The dividend and the divisor of a mean: numbers, or arrays if some axes are kept.
 type Totals = list[Any]
 _empty = np.empty
-_LIGHTEST, _HEAVIEST = 1e-290, 1e290
 _PASSED = "fastloss.", "numpy.", "torch."  # A warning points at the first frame outside these.
 
 
@@ -58,10 +57,9 @@ class Moments(NamedTuple):
 
 
 def checked_weight(weight: Any) -> Any:
-    """Beyond these limits, weighted values or the reciprocal of this sum leave float64's range."""
-    outside = (weight > _HEAVIEST) | ((weight > 0) & (weight < _LIGHTEST))
+    outside = (weight > HEAVIEST) | ((weight > 0) & (weight < LIGHTEST))
     if outside is not False and np.any(outside):
-        limits = f"{_LIGHTEST} and {_HEAVIEST}"
+        limits = f"{LIGHTEST} and {HEAVIEST}"
         raise ValueError(f"the weights of a mean must sum to between {limits}: rescale them")
     return weight
 
@@ -70,7 +68,7 @@ def mean(total: Any, weight: Any, reuse: bool = False) -> Any:
     """With `reuse`, an array of totals may be overwritten."""
     scalar = type(weight) is float
     low, high = (weight, weight) if scalar else (weight.min(initial=1), weight.max(initial=1))
-    if low >= _LIGHTEST and high <= _HEAVIEST:
+    if low >= LIGHTEST and high <= HEAVIEST:
         if type(total) is float:
             return np.float64(total / weight)
         if reuse and scalar and weight == 1:
@@ -150,18 +148,39 @@ def totals(
     call = layout.call
     if call.groups is not None:
         return _by_group(layout)
-    if (reduced := call.reduced) is None:
+    if call.reduced is None:
         tally = Plan(layout, derivatives, in_place).tally
         return lambda arrays, scale=0.0: tally(arrays, scale)[:2]
-
-    # The kernel sums along the reduced axes that form one run, and NumPy along any others.
+    partly = partial(_along_axes, layout, call.reduced, derivatives, in_place)
     summed = layout.class_axes()
+    finished = all(axis in summed or call.shape[axis] == 1 for axis in call.reduced)
+    if not (for_mean and finished) or 0 in call.shape or (call.weighing and derivatives):
+        return partly((VALUE, WEIGHT) if call.weighing else (VALUE,))
+    divided = partly((MEAN,))
+    if not call.weighing:
+        return divided
+    apart = partly((VALUE, WEIGHT))
+
+    def checked(arrays: list[Any], scale: float = 0.0) -> Totals:
+        """NaN may stand for weights that a mean warns of, or refuses."""
+        found = divided(arrays, scale)
+        return apart(arrays, scale) if np.isnan(found[0].min()) else found
+
+    return checked
+
+
+def _along_axes(
+    layout: Layout,
+    reduced: Shape,
+    derivatives: Sequence[Derivative],
+    in_place: bool,
+    names: Sequence[str],
+) -> Callable[..., Totals]:
+    """The kernel sums along the reduced axes that form one run, and NumPy along any others."""
+    call, summed = layout.call, layout.class_axes()
     shape = [1 if axis in summed else length for axis, length in enumerate(call.shape)]
-    count = float(math.prod(call.shape[axis] for axis in reduced))
+    count = 1.0 if MEAN in names else float(math.prod(call.shape[axis] for axis in reduced))
     finished, empty = all(shape[axis] == 1 for axis in reduced), 0 in call.shape
-    names = (VALUE, WEIGHT) if call.weighing else (VALUE,)
-    if for_mean and finished and not (call.weighing or empty):
-        names, count = (MEAN,), 1.0
     for name in names:
         layout = layout.adding(name, np.empty(shape), call.axes, False)
     rows = Plan(layout, derivatives, in_place)
@@ -171,7 +190,7 @@ def totals(
         rows.run([*arrays, *parts], scale)
         with np.errstate(all="ignore"):
             sums = [part.squeeze(reduced) if finished else part.sum(reduced) for part in parts]
-        return [sums[0], sums[1] if call.weighing else count]
+        return [sums[0], sums[1] if WEIGHT in names else count]
 
     return partly
 

@@ -17,7 +17,8 @@ from .._inputs.arrays import Array, as_float64, storage_of
 from .._runtime import jobs
 
 _MOST_BUCKETS, _PER_BUCKET = 2**13, 32
-_SHORT, _ENDS = 2**14, np.array([-sys.float_info.max, np.inf, np.nan])
+_SHORT = 2**14  # Rows that are sorted sooner than the buckets are set up.
+_ENDS = np.array([-sys.float_info.max, np.inf, np.nan])  # Of -inf, the finite numbers, and inf.
 _SAMPLE, _TRIMMED = 1024, 128  # The buckets span a sample, less one in so many at each end.
 
 
@@ -57,7 +58,7 @@ class Column:
 
 
 def _sorted(array: Array) -> Column:
-    numbers = as_float64(np.sort(array))
+    (numbers := as_float64(array)).sort()
     first, stop, present = numbers.searchsorted(_ENDS).tolist()
     return Column(numbers[first:stop], first, stop - first, present - stop, len(numbers) - present)
 

@@ -49,7 +49,7 @@ def _packed(shortcut: Shortcut, of_p: bool, rows: Array, picked: Array, centre: 
     panels, real = -(-len(picked) // count), _SINGLE if shortcut.single else _DOUBLE
     features = jobs.aligned((panels, classes, shortcut.features, lanes), real)
     sums = np.empty((panels, 2, lanes), real)
-    marks = np.empty((panels, -(-classes // (8 * real.itemsize)), lanes), real)  # For their size.
+    marks = np.empty((panels, -(-classes // (8 * real.itemsize)), lanes), f"i{real.itemsize}")
     effort, found = _PACKING * classes * lanes, (features, sums, marks)
     marked = jobs.run(Pack(shortcut, of_p), panels, effort, rows, picked, centre, *found)
     return _Panels(features, sums, marks if marked or of_p else marks[:, :0])
