@@ -171,6 +171,7 @@ def test_bad_input_does_not_destroy_an_input_that_is_also_out():
         (lambda: fl.self_information([1, -1]), r"p\[1\] is -1"),
         (lambda: fl.penalty([0, nan]), r"theta\[1\] is nan"),
         (lambda: fl.penalty([1], l1=-1), "l1 must be"),
+        (lambda: fl.penalty([1], l2=None), "l2 must be"),
         (lambda: fl.structural_risk(fl.l1_loss, 1, 1, 1, reduction="sum"), "takes the mean"),
     ],
 )

@@ -1,7 +1,7 @@
 """The elastic-net penalty."""
 
 import math
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,8 +12,15 @@ from ..lang.elements import Pointwise
 from ..lang.math import fact, fma
 from ..lang.signatures import Data, Named
 
-# At 0 its term is left out, so that even an infinite size counts as 0.
-_STRENGTH = Optional(0, math.inf, lang.NON_NEGATIVE.text, open_high=True)
+
+class _Strength(Optional):
+    """At 0 its term is left out, so that even an infinite size counts as 0. None is refused."""
+
+    def parameters(self, name: str, value: Any) -> dict[str, float]:
+        return super().parameters(name, self.number(name, value))
+
+
+_STRENGTH = _Strength(0, math.inf, lang.NON_NEGATIVE.text, open_high=True)
 
 
 class _Summed(Pointwise):
