@@ -4,7 +4,6 @@ import ctypes
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -26,11 +25,11 @@ _kernel = lru_cache(256)(kernel_of)
 UNUSED = np.zeros((0, 0), np.int64)  # For a table that a job does not read.
 
 
-def aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """An empty array, none of whose vectors straddles two cache lines."""
-    memory = np.empty(math.prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
+def aligned(shape: tuple[int, ...], size: int) -> Array:
+    """Empty, with items of this size. None of its vectors straddles two cache lines."""
+    memory = np.empty(math.prod(shape) * size + CACHE_LINE, np.uint8)
     start = ctypes.addressof(ctypes.c_char.from_buffer(memory))  # `memory.ctypes` is slower.
-    return np.ndarray(shape, dtype, memory, -start % CACHE_LINE)
+    return np.ndarray(shape, f"V{size}", memory, -start % CACHE_LINE)
 
 
 def _useful_threads(tasks: int, effort: float) -> int:
@@ -39,7 +38,8 @@ def _useful_threads(tasks: int, effort: float) -> int:
 
 def thread_count(tasks: int, effort: float) -> int:
     """How many will share so many tasks, each with the effort of so many elements."""
-    return threads.gather(_useful_threads(tasks, effort))[1] + 1
+    useful = _useful_threads(tasks, effort)
+    return threads.gather(useful)[1] + 1 if useful > 1 else 1
 
 
 def _scratch(count: int, size: int) -> Array:
@@ -86,7 +86,7 @@ def run(
     if not tasks:
         return False
     kernel = _kernel(job)
-    if tasks * effort >= 2 * _THREAD or most_threads:
+    if tasks * effort >= 2 * _THREAD or most_threads > 1:
         how = tasks, effort, tables, parameters, scratch_bytes, most_threads
         return launch(kernel, _HEADER, *how)
     # So short a job needs no team and no rounds, which would take longer than it does.

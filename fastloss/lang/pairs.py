@@ -14,7 +14,7 @@ from .._interop.blocks import DECODED_VALUES, like
 from .._runtime import jobs
 from .._runtime.call import Call, Input, Request, Settings
 from .rows import Rowwise
-from .tables import table
+from .tables import recipe, table
 
 _PAIR = 100  # The effort of a pair, beyond that of its elements.
 _VALUE = Request("value", whole=False)
@@ -106,8 +106,10 @@ class Paired:
         dense = [name for name, rows in sides.items() if not isinstance(rows, Sparse)]
         if len(dense) in (0, len(sides)):
             return self._run(sides, classes, out, doubts)
-        own = getattr(rows := sides[dense[0]], "values", rows).dtype
-        lookup = _Lookup(table(rows, self.options["normalize"]), result_dtype(own, np.dtype("f4")))
+        own = getattr(rows := sides[dense[0]], "values", rows)
+        how = recipe(own.dtype, getattr(rows, "temperature", None), self.options["normalize"])
+        found = table(own, how, np.empty(len(own), bool))
+        lookup = _Lookup(found, result_dtype(own.dtype, np.dtype("f4")))
         if not self._run({**sides, dense[0]: lookup}, classes, out, doubts):
             return False
         left, size = np.nonzero(np.isnan(out)), DECODED_VALUES // classes + 1

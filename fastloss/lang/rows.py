@@ -78,10 +78,12 @@ class Rowwise(Declaration):
             name: Binding(name, shapes.trailing(every, len(side.shape)), picked=bool(labelled))
             for name, side in sides.items()
         }
-        forms = {name: _form(name, side, normalize, settings) for name, side in sides.items()}
+        forms = {
+            name: form_of(side, normalize, temperature_of(name) in settings.facts)
+            for name, side in sides.items()
+        }
         parameters = dict.fromkeys(settings.parameters, math.nan) | {
-            tolerance_of(name): SUM_TOLERANCE if form == "probabilities" else math.inf
-            for name, form in forms.items()
+            tolerance_of(name): tolerance(form) for name, form in forms.items()
         }
         if labelled:
             axes = labels.axes(labelled, inputs[labelled], sides, shape, axis)
@@ -173,9 +175,13 @@ def _expanded(loss: Rowwise, facts: frozenset[str], forms: Forms) -> Graph:
     return loss.specialised(facts, **expansion(forms, bool(loss.grid)))
 
 
-def _form(name: str, side: Input, normalize: bool | None, settings: Settings) -> FormName:
+def tolerance(form: FormName) -> float:
+    return SUM_TOLERANCE if form == "probabilities" else math.inf
+
+
+def form_of(side: Input, normalize: bool | None, tempered: bool) -> FormName:
     if side.logits:
-        return "tempered" if temperature_of(name) in settings.facts else "logits"
+        return "tempered" if tempered else "logits"
     if normalize is False:
         return "raw"
     return "probabilities" if normalize is None and is_float(side.dtype) else "weights"

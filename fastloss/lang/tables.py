@@ -1,32 +1,28 @@
 """Dense rows as a table of float64 probabilities, to their last digit, for work on many pairs."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from .._codegen.formula import EACH_ELEMENT, Formula, Outcome, Rows, Step, Visit
 from .._codegen.jobs.shortcut import FAINT
+from .._codegen.jobs.tabulating import Tabulate, tabulator
 from .._codegen.simd.lanes import Lanes, where
-from .._inputs.arrays import Array
-from .._inputs.logits import Logits as Marked
-from .._runtime.call import Call, Input, Request, Settings
-from .decorators import rowwise
-from .distributions.forms import FormName, Forms, Logits, Weights, make_form, reads
+from .._inputs.arrays import Array, as_plain, storage_of
+from .._runtime import jobs
+from .._runtime.call import Input, temperature_of
+from .distributions.forms import FormName, Logits, Weights, make_form, reads, tolerance_of
 from .distributions.mass import Mass
-from .distributions.nodes import Distribution
-from .domains import FLAG
-from .graph import Expr
-from .rows import Rowwise
+from .rows import form_of, tolerance
 
-_VALUE = Request("value", whole=False)
+_PIECE, _EFFORT = 2**13, 2  # Values in a task, and the effort of each.
 
 
 @dataclass(frozen=True)
 class _Normalised(Formula):
-    effort = 2
     p: FormName
     logarithms: bool
 
@@ -50,25 +46,34 @@ class _Normalised(Formula):
         return Outcome(p.total.like(0), good, grads={EACH_ELEMENT: element}, reads=reads(form))
 
 
-class _Table(Rowwise):
-    def handmade(self, forms: Forms, facts: frozenset[str]) -> Formula:
-        return _Normalised(forms["p"], "logarithms" in facts)
+@lru_cache(256)
+def recipe(
+    dtype: np.dtype[Any],
+    temperature: float | None,
+    normalize: bool | None,
+    logarithms: bool = False,
+    stand_in: float = math.nan,
+) -> tuple[float, ...]:
+    """The parameters of `tabulate`, for rows of this type once they are `as_plain`."""
+    side, storage = (
+        Input((), dtype, bool(temperature)),
+        storage_of(as_plain(np.zeros(1, dtype)).dtype),
+    )
+    assert storage
+    form = form_of(side, normalize, temperature != 1)
+    numbers = {tolerance_of("p"): tolerance(form), temperature_of("p"): temperature or 1}
+    function = tabulator(_Normalised(form, logarithms), storage.kind, tuple(numbers))
+    return function, stand_in, *numbers.values()
 
-    def bind(self, inputs: Mapping[str, Input], settings: Settings, request: Request) -> Call:
-        call = super().bind(inputs, settings, request)
-        call.single, call.dtype = False, np.dtype(float)
-        return call
 
+def table(rows: Array, how: tuple[float, ...], invalid: Array) -> Array:
+    """By a `recipe`. A probability below FAINT is held as its logarithm.
 
-@rowwise.using(_Table, logarithms=FLAG)
-def _normalised(p: Distribution, *, logarithms: bool = False) -> Expr:
-    return p.prob
-
-
-def table(rows: Any, normalize: bool | None, logarithms: bool = False) -> Array:
-    """A probability below FAINT is held as its logarithm. An invalid row is NaN."""
-    loss: Any = _normalised
-    array = rows.values if isinstance(rows, Marked) else rows
-    out = None if array.flags.c_contiguous else np.empty(array.shape)  # Or it takes their order.
-    values = -1, normalize, "none", "nan", False, logarithms
-    return loss.compute((rows, None, None), values, out, _VALUE)
+    It sets the flags of `invalid` rows.
+    """
+    found, each = np.empty(rows.shape), _PIECE // rows.shape[1] + 1
+    tasks, tables = -(-len(rows) // each), (as_plain(rows), invalid, found)
+    jobs.run(
+        Tabulate(), tasks, _EFFORT * rows.size / max(1, tasks), *tables, parameters=(each, *how)
+    )
+    return found

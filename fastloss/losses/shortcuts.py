@@ -68,10 +68,10 @@ class CrossEntropyShortcut(Shortcut):
 class HellingerShortcut(Shortcut):
     """Of the squared distance. The product is -(√p - √c)·(√q - √c)."""
 
-    cancels, widens, apart = True, True, 1.0
+    roots, cancels, widens, apart = True, True, True, 1.0
 
     def prepare(self, of_p: bool, x: Lanes, centre: Lanes) -> Prepared:
-        gap = maximum(x, 0).intrinsic("sqrt") - centre.intrinsic("sqrt")
+        gap = maximum(x, 0).intrinsic("sqrt") - centre
         return Prepared((-gap if of_p else gap,), half := gap * gap * 0.5, half)
 
     def finish(self, total: Lanes) -> Lanes:
@@ -86,12 +86,12 @@ class JSShortcut(Shortcut):
     """
 
     features, height, together, effort = 3, 4, 1, 1
-    cancels, apart = True, _LIFT
+    roots, cancels, apart = True, True, _LIFT
 
     def prepare(self, of_p: bool, x: Lanes, centre: Lanes) -> Prepared:
         # So little mass changes no result, and keeps the polynomials from overflowing.
         least = 1e-30 if self.single else 1e-60
-        root, middle = (maximum(own, least).intrinsic("sqrt") for own in (x, centre))
+        root, middle = maximum(x, least).intrinsic("sqrt"), maximum(centre, math.sqrt(least))
         fourth, gap = root.intrinsic("sqrt"), (root - middle) * math.sqrt(_LIFT)
         return Prepared(
             (fourth, 1 / fourth, gap), size=gap * gap * (1 / 20) if self.single else None

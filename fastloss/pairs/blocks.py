@@ -19,7 +19,7 @@ MOST_ROWS, _P_VALUES, _Q_VALUES, _ENTRIES = 4096, 2**23, 2**21, 2**22
 _FULL, _FULL_BESIDE_DENSE = 1 / 8, 1 / 64
 # What repays a shortcut's preparation, in bytes of the result's type: a class of the fewer rows,
 # and all classes of all pairs. Finishing a pair costs as much as a few classes.
-_FEWEST_ROW_BYTES, _FEWEST_BYTES, _PAIR = 20, 5 * 10**5, 4
+_FEWEST_ROW_BYTES, _FEWEST_BYTES, _PAIR = 20, 10**4, 4
 _STRIPS = 16
 
 

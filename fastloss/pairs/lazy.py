@@ -15,7 +15,7 @@ from .._interop.lazy import in_chunks
 from .._runtime import threads
 from .blocks import MOST_ROWS, Blocks, cut
 from .measure import Measure
-from .nearest import first_few, search
+from .nearest import search
 from .pairwise import fill
 
 
@@ -83,7 +83,8 @@ def _candidates(k: int, dtype: Any, alone: bool, blocks: Blocks) -> Array:
 
 @in_standard_mode
 def _best(k: int, found: Array, **_: Any) -> Array:
-    return _records(*first_few(found["value"], found["index"], k))
+    """In order, with NaN last."""
+    return np.take_along_axis(found, np.lexsort((found["index"], found["value"]))[:, :k], 1)
 
 
 def nearest(measure: Measure, p: Any, q: Any, k: int, alone: bool) -> tuple[Any, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._codegen.float_mode import in_standard_mode
-from .._codegen.jobs.neighbours import VACANT, Offer
+from .._codegen.jobs.neighbours import VACANT, Offer, Rank
 from .._inputs.arrays import Array
 from .._inputs.containers import is_lazy
 from .._inputs.options import integer
@@ -18,30 +18,27 @@ from .blocks import Blocks
 from .doubts import NO_DIAGONAL
 from .reading import read
 
+_MOVE = 60  # The effort of taking one entry through a heap.
+
 
 class Neighbours(NamedTuple):
     values: Floats
     indices: NDArray[np.int64]
 
 
-def first_few(values: Array, indices: Array, k: int) -> tuple[Array, Array]:
-    """In order, with NaN last."""
-    order = np.arange(len(values))[:, None], np.lexsort((indices, values))[:, :k]
-    return values[order], indices[order]
-
-
 def search(blocks: Blocks, k: int, dtype: Any, skips_itself: bool) -> tuple[Array, Array]:
     """A place that no row of q fills is NaN, with the index VACANT."""
     count = blocks.shape[0]
     values, indices = np.empty((count, k), dtype), np.empty((count, k), np.int64)
-    top, left = blocks.origin
+    (top, left), single = blocks.origin, values.itemsize == 4
     for rows in blocks.bands:
-        heap, columns = np.full((2, rows.stop - rows.start, k), VACANT)
+        heap = np.full((rows.stop - rows.start, k), VACANT)
+        columns = heap.copy()
         for block in blocks.of_band(rows):
             numbers = left + block.columns.start, top + rows.start if skips_itself else NO_DIAGONAL
-            job, effort = Offer(values.itemsize == 4), block.entries.shape[1] / 4 + 100 * k
+            job, effort = Offer(single), block.entries.shape[1] / 4 + 4 * _MOVE * k
             jobs.run(job, len(heap), effort, block.entries, heap, columns, parameters=numbers)
-        values[rows], indices[rows] = first_few(heap.view(float), columns, k)
+        jobs.run(Rank(single), len(heap), _MOVE * k, heap, columns, values[rows], indices[rows])
     return values, indices
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-from ..formula import CAREFUL_RUN, RUN, Formula, Named, Reducer, peak_key
+from ..formula import CAREFUL_RUN, EACH_ELEMENT, RUN, Formula, Named, Outcome, Reducer, peak_key
 from ..simd import target
 from ..simd.control import Variable, block, loop, when
 from ..simd.lanes import (
@@ -154,6 +154,20 @@ class OneRow:
         found = {key: total.get() for key, total in totals.items()}
         found |= {peak_key(name): first_lane(peak) for name, peak in peaks.items()}
         return {key: x.to(F64 if wide else real).spread(width) for key, x in found.items()}
+
+    def write(self, outcome: Outcome, into: Address, room: Lanes) -> None:
+        """Each class's value. A last vector may pass the row's end, within `room` elements."""
+        real, width = self.real, self._width
+        sources = {n: _Steps(self.vectors[n], width, x) for n, x in outcome.reads.items()}
+        with loop(0, (self.classes + (width - 1)) // width) as step, block() as end:
+            values = {name: source.load(step, real) for name, source in sources.items()}
+            at = VisitedStep((), values, {}, iota(I32, width).to(real) + step * width)
+            value, left = outcome.grads[EACH_ELEMENT](at, constant(1, real)), room - step * width
+            place = into + step * (width * size_of(real))
+            with when(left >= width, likely=True):
+                place.store(value)
+                end.leave()
+            place.store_masked(value, _inside(left, real, width))
 
     def _fresh(self, state: State) -> dict[str, Variable]:
         full = partial(constant, kind=self.real, width=self._width)

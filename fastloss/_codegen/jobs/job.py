@@ -1,9 +1,10 @@
 """What every job shares: threads claim numbered tasks, and each array is a `Table`."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
+from operator import mul
 
 from ..abi import FIRST_OPERAND, Header, Workspace
 from ..kernel import Kernel, entry_point, traced
@@ -23,6 +24,9 @@ class Table:
     def __init__(self, arrays: Arrays, number: int) -> None:
         self._arrays, self._number = arrays, number
 
+    def _data(self) -> Address:
+        return self._arrays.data(self._number)
+
     def length(self, axis: int = 0) -> Lanes:
         return self._arrays.length(self._number, axis)
 
@@ -31,10 +35,28 @@ class Table:
 
     def __getitem__(self, index: Index | tuple[Index, ...]) -> Address:
         """Axes that are left out count as 0."""
-        place = self._arrays.data(self._number)
+        place = self._data()
         for axis, number in enumerate(index if isinstance(index, tuple) else (index,)):
             place += self.stride(axis) * number
         return place
+
+
+class Region(Table):
+    """An array in C order that a job lays out by itself."""
+
+    def __init__(self, start: Address, shape: Sequence[Index], size: int) -> None:
+        self._start, self._size = start, size
+        self._shape = [constant(0, I64).like(length) for length in shape]
+        self.end = start + self.length() * self.stride()
+
+    def _data(self) -> Address:
+        return self._start
+
+    def length(self, axis: int = 0) -> Lanes:
+        return self._shape[axis]
+
+    def stride(self, axis: int = 0) -> Lanes:
+        return reduce(mul, self._shape[axis + 1 :], constant(self._size, I64))
 
 
 class Task:
@@ -42,12 +64,13 @@ class Task:
 
     def __init__(self, arrays: Arrays) -> None:
         self._arrays, self.flagged = arrays, Variable.of(constant(0, BOOL))
+        self.parameters = arrays.data(1)
         self.seat = Atomic(arrays.data(2) + Workspace.STAGE * 8).add(1)
         # It starts as zeros, and keeps what the thread's last task left in it.
         self.scratch = Table(arrays, SCRATCH)[self.seat]
 
     def parameter(self, number: int) -> Lanes:
-        return (self._arrays.data(1) + number * 8).load_fixed(F64)
+        return (self.parameters + number * 8).load_fixed(F64)
 
     def count(self, number: int) -> Lanes:
         """A parameter that is a whole number."""

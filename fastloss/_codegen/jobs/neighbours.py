@@ -65,3 +65,21 @@ class Offer(Job):
                 passed.set((iota(I32, width) < count - first).packed())
             with each_bit(passed.get()) as lane:
                 offer(first + lane)
+
+
+@dataclass(frozen=True)
+class Rank(Job):
+    """Empty each row's heap into the results, the nearest first."""
+
+    single: bool
+
+    def __call__(
+        self, task: Task, values: Table, columns: Table, nearest: Table, indices: Table
+    ) -> None:
+        row, k = task.number, values.length(1)
+        kept = _Kept(values, columns, row)
+        with loop(0, k) as taken:
+            place = k - 1 - taken
+            nearest[row, place].store(values[row].load(F64).to(F32 if self.single else F64))
+            indices[row, place].store(columns[row].load(I64))
+            replace_root(kept, kept[place], place, _is_nearer)

@@ -1,10 +1,13 @@
 """Turn a table of probabilities into a shortcut's features."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+from ..args import ceil_quotient
 from ..simd import target
 from ..simd.control import Variable, loop
-from ..simd.lanes import F64, I32, I64, Lanes, constant, iota, minimum, size_of, where
+from ..simd.lanes import BOOL, F64, I32, I64, Lanes, constant, iota, minimum, size_of, where
 from ..simd.memory import Address
 from .job import Job, Table, Task
 from .shortcut import Shortcut
@@ -31,15 +34,29 @@ class _Sum:
             self._lost.set(term - (self.total.get() - old))
 
 
+class Panels[T](NamedTuple):
+    """Each *panel* has some rows side by side, class after class."""
+
+    features: T
+    sums: T  # The rows' offsets, and their sizes.
+    marks: T  # A bit a class.
+
+
 @dataclass(frozen=True)
 class Pack(Job):
-    """A task fills one *panel*: some of the picked rows side by side, class after class.
-
-    The last row fills any lanes that are left. It flags a marked class.
-    """
+    """A task fills one panel with picked rows. It flags a marked class."""
 
     shortcut: Shortcut
     of_p: bool
+
+    def shapes(self, panels: Any, classes: Any) -> Panels[tuple[tuple[Any, ...], int]]:
+        """With the size of their items."""
+        lanes, size = self.shortcut.panel(self.of_p)[1], 4 if self.shortcut.single else 8
+        return Panels(
+            ((panels, classes, self.shortcut.features, lanes), size),
+            ((panels, 2, lanes), size),
+            ((panels, ceil_quotient(classes, 8 * size), lanes), size),
+        )
 
     def __call__(
         self,
@@ -51,20 +68,28 @@ class Pack(Job):
         sums: Table,
         marks: Table,
     ) -> None:
-        shortcut, panel, classes = self.shortcut, task.number, table.length(1)
+        def row(number: Lanes) -> Address:
+            return table[picked[minimum(number, picked.length() - 1)].load(I64)]
+
+        task.flag(self.fill(row, centre, Panels(features, sums, marks), task.number))
+
+    def fill(
+        self, row: Callable[[Lanes], Address], centre: Table, into: Panels[Table], panel: Lanes
+    ) -> Lanes:
+        """Whether a class is marked. `row` must give the last one for any number beyond."""
+        shortcut, classes, (features, sums, marks) = self.shortcut, centre.length(), into
         (count, pitch), size = shortcut.panel(self.of_p), size_of(shortcut.real)
         width = min(target.register_bytes() // 8, pitch)
-        word = I32 if shortcut.single else I64
-        bits = 8 * size
+        word, bits = I32 if shortcut.single else I64, 8 * size
+        any_marked = Variable.of(constant(0, BOOL))
         with loop(0, pitch, width) as lane:
-            numbers = (panel * count + lane + min(n, count - 1) for n in range(width))
-            rows = [table[picked[minimum(n, picked.length() - 1)].load(I64)] for n in numbers]
+            rows = [row(panel * count + lane + min(n, count - 1)) for n in range(width)]
             offset, extent = _Sum(width, not shortcut.single), _Sum(width, False)
             start, middle = features[panel] + lane * size, centre[0]
             with loop(0, classes, bits) as first:
                 marked = Variable.of(constant(0, I64, width))
                 with loop(first, minimum(first + bits, classes)) as index:
-                    x = Address.collect([row + index * 8 for row in rows], F64)
+                    x = Address.collect([own + index * 8 for own in rows], F64)
                     found = shortcut.prepare(self.of_p, x, x.like((middle + index * 8).load(F64)))
                     for number, feature in enumerate(found.features):
                         place = (index * shortcut.features + number) * (pitch * size)
@@ -74,9 +99,10 @@ class Pack(Job):
                     if found.marked is not None:
                         marked.set(marked.get() << 1 | found.marked.to(I64))
                 (marks[panel, first // bits] + lane * size).store(marked.get().to(word))
-                task.flag((~marked.get().equals(0)).any())
+                any_marked.set(any_marked.get() | (~marked.get().equals(0)).any())
             for number, found_sum in enumerate((offset, extent)):
                 (sums[panel, number] + lane * size).store(found_sum.total.get().to(shortcut.real))
+        return any_marked.get()
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ class Shortcut:
     together: ClassVar[int] = 6  # Those whose sums are in registers at once, two for each.
     effort: ClassVar[float] = 1 / 8  # For one class of one pair, next to an element of entropy.
     logarithms: ClassVar[bool] = False  # Whether the table of q holds log-probabilities.
+    roots: ClassVar[bool] = False  # Whether it is given the centre's square root.
     cancels: ClassVar[bool] = False  # Whether a centre near both rows makes their sizes small.
     widens: ClassVar[bool] = False  # Whether float64 costs less than many centres do.
     apart: ClassVar[float]  # The total of rows with no class in common.

@@ -23,11 +23,12 @@ from ..simd.lanes import (
 )
 from ..simd.memory import Address
 from .job import Job, Table, Task
+from .packing import Panels
 from .shortcut import RUN, RUNS, Shortcut
 
-# Parameters: the unit's factor; the share of its rows' sizes that a sure total has; the panels of p
-# and of q in a task; those of q that stay in the cache; and the column of the diagonal in row 0.
-FACTOR, SHARE, P_PANELS, Q_PANELS, CACHED, DIAGONAL = range(6)
+# Parameters: the unit's factor; the share of its rows' sizes that a sure total has; the column of
+# the diagonal in row 0; the panels of p and of q in a task; and those of q that stay in the cache.
+_FACTOR, _SHARE, DIAGONAL, _P_PANELS, _Q_PANELS, _CACHED = range(6)
 
 
 def write(value: Lanes, doubt: Lanes, out: Table, doubts: Table, row: Lanes, first: Lanes) -> Lanes:
@@ -65,7 +66,10 @@ def _rows(shortcut: Shortcut) -> AbstractContextManager[Lanes | int]:
 
 @dataclass(frozen=True)
 class Tiles(Job):
-    """It flags a doubt, and skips tiles left of the diagonal. Each side has `Pack`'s results."""
+    """It flags a doubt. Each side has `Pack`'s results.
+
+    A diagonal is given only for a symmetric divergence. It is 0, and tiles left of it are skipped.
+    """
 
     shortcut: Shortcut
     long: bool  # Whether there are more than RUN·RUNS classes.
@@ -83,47 +87,64 @@ class Tiles(Job):
         q_sums: Table,
         q_marks: Table,
     ) -> None:
-        shortcut, real, result = self.shortcut, self.shortcut.real, F32 if self.single else F64
-        height, width, size = shortcut.height, shortcut.panel(False)[0], size_of(real)
-        down, across, cached = map(task.count, (P_PANELS, Q_PANELS, CACHED))
-        bands = (p.length() + down - 1) // down
+        down, across, cached = map(task.count, (_P_PANELS, _Q_PANELS, _CACHED))
+        bands, marked = (p.length() + down - 1) // down, q_marks.length(1) > 0
         top, left = task.number % bands * down, task.number // bands * across
         right = minimum(left + across, q.length())
+        ours, theirs = Panels(p, p_sums, p_marks), Panels(q, q_sums, q_marks)
         with (
             loop(left, right, cached) as start,
             loop(top, minimum(top + down, p.length())) as i,
             loop(start, minimum(start + cached, right)) as j,
-            when((j + 1) * width > i * height + task.count(DIAGONAL)),
         ):
-            offsets, starts = q_sums[j].load(real, width), p_sums[i]
+            self.tile(task, out, doubts, ours, i, theirs, j, j, marked)
+
+    def tile(
+        self,
+        task: Task,
+        out: Table,
+        doubts: Table,
+        p: Panels[Table],
+        i: Lanes,
+        q: Panels[Table],
+        j: Lanes,
+        strip: Lanes,
+        marked: Lanes,
+    ) -> None:
+        """Panel i of p against panel j of q, whose entries lie in this `strip` of the columns."""
+        shortcut, real, result = self.shortcut, self.shortcut.real, F32 if self.single else F64
+        height, width, size = shortcut.height, shortcut.panel(False)[0], size_of(real)
+        first, left = i * height, strip * width
+        with when(left + width > first + task.count(DIAGONAL)):
+            offsets, starts = q.sums[j].load(real, width), p.sums[i]
             totals = _Totals(real, width, height)
             for n in range(height):
                 totals[n] = offsets + (starts + n * size).load(real)
-            self._add_up(totals, p, i, q, j)
-            with when(q_marks.length(1) > 0):
-                self._mark(totals, p_marks, i, q_marks, j)
-            sizes, own, first = q_sums[j, 1].load(real, width), p_sums[i, 1], i * height
+            self._add_up(totals, p.features, i, q.features, j)
+            with when(marked):
+                self._mark(totals, p.marks, i, q.marks, j)
+            sizes, own = q.sums[j, 1].load(real, width), p.sums[i, 1]
 
             def margin(n: Lanes | int) -> tuple[Lanes, Lanes]:
-                return totals[n], (sizes + (own + n * size).load(real)) * task.parameter(SHARE)
+                return totals[n], (sizes + (own + n * size).load(real)) * task.parameter(_SHARE)
 
             def value(n: Lanes | int) -> Lanes:
-                return (shortcut.finish(totals[n]) * task.parameter(FACTOR)).to(result)
+                return (shortcut.finish(totals[n]) * task.parameter(_FACTOR)).to(result)
 
             # A mask of several comparisons is slow, so their signs are gathered by a minimum.
             gaps = [total - least for total, least in map(margin, range(height))]
             sure = (reduce(minimum, gaps) + reduce(add, gaps) * 0 >= 0).all()
-            whole = (first + height <= out.length()) & ((j + 1) * width <= out.length(1))
+            whole = (first + height <= out.length()) & (left + width <= out.length(1))
             with block() as end:
                 with when(sure & whole, likely=True):
                     for n in range(height):
-                        (out[first + n] + j * (width * size_of(result))).store(value(n))
+                        (out[first + n] + left * size_of(result)).store(value(n))
                     end.leave()
                 with loop(0, minimum(out.length() - first, height)) as row:
-                    total, least = margin(row)
-                    task.flag(
-                        write(value(row), ~(total >= least), out, doubts, first + row, j * width)
-                    )
+                    (total, least), own_column = margin(row), first + row + task.count(DIAGONAL)
+                    itself = iota(I64, width).equals(own_column - left)
+                    found, doubt = where(itself, 0, value(row)), ~(total >= least) & ~itself
+                    task.flag(write(found, doubt, out, doubts, first + row, left))
 
     def _add_up(self, totals: _Totals, p: Table, i: Lanes, q: Table, j: Lanes) -> None:
         classes, height = p.length(1), self.shortcut.height
