@@ -33,9 +33,11 @@ def overlap(ours, theirs, *, power=1.0):
     return lang.sum(lang.minimum(ours.prob, 2 * theirs.prob) ** power)
 
 
-@pytest.fixture
-def eager(monkeypatch):
+@pytest.fixture(params=["strips", "tables"])
+def eager(monkeypatch, request):
     """Small inputs take the ways of large ones."""
+    if request.param == "tables":
+        monkeypatch.setattr(tiled, "_strips", lambda *_: None)
     monkeypatch.setattr(blocks, "_FEWEST_BYTES", 0)
     monkeypatch.setattr(tiled, "_CLUSTER", 1)
     monkeypatch.setattr(tiled, "_PART", 1)
@@ -206,6 +208,17 @@ def test_dtypes_layouts_and_single_rows(rng, eager):
     assert_allclose(fl.pairwise(KL, p[3], q), expected[3], 1e-12)
     assert_allclose(fl.pairwise(KL, p.T, q[7], axis=0), expected[:, 7], 1e-12)
     assert fl.pairwise(KL, p[:0], q).shape == (0, 30) == fl.pairwise(KL, p, q[:0]).T.shape
+
+
+@shortcuts
+def test_a_small_p_gets_the_same_bits_in_one_job(measure, dtype, rng, monkeypatch):
+    monkeypatch.setattr(tiled, "_CLUSTER", 1)
+    p, q = np.split(clustered(rng, 400, 37, dtype), [61])
+    p[3, 5], p[7, 2], q[11, 0], q[20] = 0, -1, np.nan, np.eye(37)[0]
+    found = fl.pairwise(measure, p, q, normalize=True, errors="nan")
+    assert np.isnan(found).sum() == len(p) + len(q) - 1
+    monkeypatch.setattr(tiled, "_strips", lambda *_: None)
+    assert_array_equal(found, fl.pairwise(measure, p, q, normalize=True, errors="nan"))
 
 
 def test_names(rng):

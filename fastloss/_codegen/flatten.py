@@ -9,9 +9,11 @@ from .simd.control import Variable, block, loop, when
 from .simd.lanes import I64, Kind, Lanes, constant, maximum, minimum, size_of, where
 from .simd.memory import Address
 from .simd.storage import Storage
-from .transfer import ARGUMENTS, prefetch, transpose_quads
+from .transfer import ARGUMENTS, join, prefetch, transpose_quads
 
 _CHUNK, _LONG_CHUNK = 8, 32  # Elements that are moved at a time.
+_AHEAD = 256  # Bytes.
+TRANSPOSED = _CHUNK  # Runs that are read together, of an operand in the other order.
 
 
 def flatten(storage: Storage, real: Kind, width: int, writes: bool) -> int:
@@ -63,13 +65,20 @@ def _trace(storage: Storage, real: Kind, width: int, writes: bool, *arguments: L
         with loop(0, done.get(), _CHUNK) as first, loop(0, length, 4) as begun:
             element = maximum(minimum(begun, length - 4), 0)
             lines = (minimum(element + n, length - 1) * stride for n in range(4))
-            stored = [
-                (memory + (first * storage.size + x)).load(storage.kind, _CHUNK) for x in lines
-            ]
-            quads = transpose_quads([storage.decode(vector, real) for vector in stored])
-            for n in range(_CHUNK):
-                quad = quads[n % 4].shuffle(range(n // 4 * 4, n // 4 * 4 + 4))
-                (buffer + ((first + n) * length + element) * size).store(quad)
+            places = [memory + (first * storage.size + x) for x in lines]
+            for place in places:  # The CPU does not follow so many streams by itself.
+                (place + _AHEAD).prefetch()
+            quads = [buffer + ((first + n) * length + element) * size for n in range(_CHUNK)]
+            if writes:
+                held = [join([quad.load(real, 4) for quad in quads[n::4]]) for n in range(4)]
+                # Backwards, so that a line which a short bundle repeats ends with its own values.
+                for place, vector in reversed([*zip(places, transpose_quads(held), strict=True)]):
+                    place.store(storage.encode(vector))
+            else:
+                held = [storage.decode(place.load(storage.kind, _CHUNK), real) for place in places]
+                vectors = transpose_quads(held)
+                for n, quad in enumerate(quads):
+                    quad.store(vectors[n % 4].shuffle(range(n // 4 * 4, n // 4 * 4 + 4)))
 
     with block() as end:
 
@@ -85,8 +94,7 @@ def _trace(storage: Storage, real: Kind, width: int, writes: bool, *arguments: L
                     path((length <= count) & inside, overshooting, count, repeats)
                 for count in _LONG_CHUNK, _CHUNK, 2:
                     path(length >= count, in_chunks, count, repeats)
-        if not writes:
-            path(bundle_stride.equals(storage.size), transposing)
+        path(whole & bundle_stride.equals(storage.size), transposing)
 
     # One element at a time, with the longer loop inside.
     with block() as end:

@@ -23,6 +23,8 @@ class Ref:
         self.vector_bytes = self.width * self.held.size
         vectors = args.spec.block if operand.per_class else 1
         self.buffer = Address.on_stack(self.vector_bytes * (vectors + 1))  # One for padding.
+        self._contents = [Variable.of(constant(-1, I64)).evict() for _ in range(3)]
+        self._fillings: list[str] = []
 
     def __getitem__(self, word: Slot) -> Lanes:
         return self.args.slot(self._number, word)
@@ -46,6 +48,19 @@ class Ref:
     def transfer(self, memory: Address, buffer: Address, *how: Lanes, padding: float = 0) -> None:
         last = constant(padding, F64), self[Slot.TRANSFER_AHEAD]
         Address.at(self[Slot.TRANSFER]).call(memory.number(), buffer.number(), *how, *last)
+
+    def is_stale(self, memory: Address, lanes: Lanes, count: Lanes, filling: str) -> Lanes:
+        """Whether the buffer must be filled, which the caller then does.
+
+        A later sweep often finds its block still there, as do rows that share an operand.
+        """
+        self._fillings += [filling] * (filling not in self._fillings)
+        wanted = memory.number(), lanes.packed(), count << 8 | self._fillings.index(filling)
+        changes = constant(0, I64)
+        for held, word in zip(self._contents, wanted, strict=True):
+            changes |= held.get() ^ word
+            held.set(word)
+        return ~changes.equals(0)
 
     def _move_column(self, rows: Lanes) -> None:
         zero, one = constant(0, I64), constant(1, I64)
@@ -76,6 +91,7 @@ class Ref:
     def pick(self, index: Lanes, only: Lanes, rows: Lanes) -> Lanes:
         """Rows that are not wanted are read at class 0, which is faster than a mask."""
         self.buffer.store(where(only, index, 0))
+        self._contents[-1].set(-1)
         places = self.first_row.number(), self.buffer.number()
         strides = self.row_stride, self[Slot.CLASS_STRIDE]
         Address.at(self[Slot.GATHER]).call(*places, *strides, rows.packed())
@@ -102,6 +118,7 @@ class Tile:
         """If the sweep is `masked`, a last vector that is not whole needs no padding."""
         self._ref, self._block, self._lanes, args = ref, block, lanes, ref.args
         self._memory = ref.first_row + row * ref.row_stride + block.start * ref[Slot.CLASS_STRIDE]
+        self._masked = masked
         across = ~(args.along | args.bundled)
         # The idle lanes of a last group may read on into the next class, if there is one.
         fits = lanes.all() | (block.start + block.count < args.classes)
@@ -123,6 +140,9 @@ class Tile:
         skipped = self._in_place * self._pitch
         memory, buffer = self._memory + skipped, ref.buffer + skipped
         with when(self._in_place < found.steps), block() as end:
+            if not ref.operand.written:
+                filling = f"{padding} {self._masked}"
+                end.leave_if(~ref.is_stale(self._memory, self._lanes, found.count, filling))
             if target.has_masked_moves() and ref.held.size >= 4:
                 with when(self._direct & args.along):
                     tail = found.tail.unpacked(ref.width)

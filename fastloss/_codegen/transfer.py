@@ -99,10 +99,10 @@ def prefetch(places: list[Address], ahead: Lanes, size: int = 1) -> None:
                 (place + offset + ahead).prefetch()
 
 
-def _join(pieces: list[Lanes]) -> Lanes:
+def join(pieces: list[Lanes]) -> Lanes:
     if len(pieces) == 1:
         return pieces[0]
-    low, high = _join(pieces[: len(pieces) // 2]), _join(pieces[len(pieces) // 2 :])
+    low, high = join(pieces[: len(pieces) // 2]), join(pieces[len(pieces) // 2 :])
     return low.shuffle(range(2 * low.width), high)
 
 
@@ -185,7 +185,7 @@ class _Reader(_Mover):
     def strip(self, rows: list[Address], columns: list[Address]) -> None:
         prefetch(rows, self._ahead)
         stored = [row.load(self.storage.kind, 4) for row in rows]
-        quads = [self.storage.decode(_join(stored[first::4]), self.real) for first in range(4)]
+        quads = [self.storage.decode(join(stored[first::4]), self.real) for first in range(4)]
         for column, vector in zip(columns, transpose_quads(quads), strict=True):
             column.store(vector)
 

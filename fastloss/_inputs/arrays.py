@@ -49,6 +49,12 @@ def as_plain(array: Array) -> Array:
     return np.ascontiguousarray(wide, np.float32 if fits_float32(array.dtype) else float)
 
 
+def as_floats(array: Array) -> Array:
+    """`as_plain`, but with no integers, which cannot pad a row of logits."""
+    plain = as_plain(array)
+    return plain if plain.dtype.kind == "f" else plain.astype(float)
+
+
 def as_float64(array: Array) -> Array:
     if array.dtype == np.float64:
         return array.copy()

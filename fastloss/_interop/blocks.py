@@ -71,7 +71,7 @@ def bound(
     given = {n: x for n, x in zip(loss.arguments, arguments, strict=True) if x is not None}
     read = {name: dispatch.read(name, value) for name, value in given.items()}
     settings = dispatch.settle(loss, arguments, values)
-    call = loss.bind({name: described for name, (_, described) in read.items()}, settings, request)
+    call = dispatch.bind(loss, {name: own for name, (_, own) in read.items()}, settings, request)
     return Bound(given, {name: array for name, (array, _) in read.items()}, settings, call)
 
 

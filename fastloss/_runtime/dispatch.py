@@ -45,10 +45,13 @@ type _Kinds = tuple[tuple[int, type | str], ...]
 type _Constants = tuple[Array, Array, Shape]  # ONES, PARAMETERS and RESULT_SHAPE
 type _Known = tuple[Prepared, _Constants, _Kinds]
 _plans: dict[tuple[Any, ...], tuple[Prepared, Call]] = {}
+_bound: dict[tuple[Any, ...], Call] = {}
 _calls: dict[tuple[Any, ...], _Known] = {}
 _families: dict[tuple[Any, ...], tuple[Lender, _Known]] = {}
 _ones = np.ones((), np.float32)
 _ndarray = np.ndarray
+_PLAIN = type(None), str, bool
+_CONSTANT = *_PLAIN, int, float, np.generic
 _NAMELESS = {np.ndarray, type(None), int, float}
 
 
@@ -97,6 +100,16 @@ def settle(loss: Loss, arguments: Sequence[Any], values: Sequence[Any]) -> Setti
     return loss.settle(values, {n: x.temperature for n, x in named if isinstance(x, Logits)})
 
 
+def bind(loss: Loss, inputs: dict[str, Input], settings: Settings, request: Request) -> Call:
+    """The loss's own, but remembered, so the caller must not change it."""
+    if not is_constant(options := tuple(settings.options.values())):
+        return loss.bind(inputs, settings, request)
+    key = loss, *inputs.items(), options, _kinds(options), settings.facts, request
+    if not (call := _bound.get(key)):
+        _remember(_bound, key, call := loss.bind(inputs, settings, request))
+    return call
+
+
 def run(
     loss: Loss,
     arguments: Sequence[Any],
@@ -121,7 +134,12 @@ def run(
             key.append(value.temperature)
             value = value.values
             key += value.dtype, value.shape, value.strides
-        elif type(value) is TopK or has_names(value) or is_recorded(request, value):
+        elif (
+            type(value) is TopK
+            or (is_sparse(value) and request.whole and loss.arguments[len(arrays)] in loss.sides)
+            or has_names(value)
+            or is_recorded(request, value)
+        ):
             return NotImplemented
         else:
             key.append(isinstance(value, Logits) and value.temperature)
@@ -129,8 +147,6 @@ def run(
                 value, given = read(loss.arguments[len(arrays)], value)
             except TypeError:
                 if any(map(has_names, arguments)):  # A frame's columns may name these labels.
-                    return NotImplemented
-                if is_sparse(value) and request.whole and loss.arguments[len(arrays)] in loss.sides:
                     return NotImplemented
                 raise
             if type(value) is not _ndarray:
@@ -282,7 +298,7 @@ def _kinds(options: tuple[Any, ...]) -> _Kinds:
     return tuple(
         (place, repr(option) if isinstance(option, tuple) else type(option))
         for place, option in enumerate(options)
-        if not (option is None or isinstance(option, str | bool))
+        if not isinstance(option, _PLAIN)
     )
 
 
@@ -290,7 +306,7 @@ def is_constant(option: Any) -> bool:
     """A tensor, for one, can be hashed and yet change in place."""
     if isinstance(option, tuple):
         return all(map(is_constant, option))
-    return option is None or isinstance(option, int | float | str | np.generic)
+    return isinstance(option, _CONSTANT)
 
 
 def overlap(a: Array, b: Array) -> bool:

@@ -8,6 +8,7 @@ import math
 
 from .._codegen.abi import Spec
 from .._codegen.args import ceil_quotient
+from .._codegen.flatten import TRANSPOSED
 from .axes import Axis, best_axis
 
 TILE_ROWS = 256  # Of a task whose groups share cache lines: a kilobyte or more of each class.
@@ -46,6 +47,11 @@ class Tiling:
         if self.along:
             self.bundle, self.pitch = self.element.length if flattened else 1, width
             self.block = max(1, vectors * width // self.bundle)
+            pairs = zip(self.classes.strides[:-1], self.element.strides[:-1], strict=True)
+            crossed = flattened and any(0 < abs(step) < abs(lane) for step, lane in pairs)
+            whole = ceil_quotient(self.block, TRANSPOSED) * TRANSPOSED
+            if crossed and whole * self.bundle <= spec.block * width:
+                self.block = whole
         else:
             self.bundle = self.run.length if self.packed else width
             self.pitch = width // self.bundle * self.bundle

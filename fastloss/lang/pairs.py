@@ -1,18 +1,17 @@
 """A rowwise loss on chosen pairs of rows, which may be sparse, by its own formula."""
 
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._codegen.jobs.pairs import Pairs, Side
-from .._inputs.arrays import Array, as_plain, result_dtype, storage_of
+from .._inputs.arrays import Array, as_floats, result_dtype, storage_of
 from .._inputs.logits import Logits
 from .._inputs.sparse import Sparse
 from .._interop.blocks import DECODED_VALUES, like
-from .._runtime import jobs
-from .._runtime.call import Call, Input, Request, Settings
+from .._runtime import dispatch, jobs
+from .._runtime.call import Call, Input, Request
 from .rows import Rowwise
 from .tables import recipe, table
 
@@ -47,18 +46,11 @@ def _operand(name: str, rows: Any) -> _Operand:
         data, dtype, others = rows.data, rows.dtype, (rows.indices, rows.starts)
         longest, length = int(rows.lengths.max(initial=0)), rows.mean_length
     else:
-        data, dtype, length = as_plain(rows), rows.dtype, rows.shape[1]
-        data = data if data.dtype.kind == "f" else data.astype(float)
+        data, dtype, length = as_floats(rows), rows.dtype, rows.shape[1]
     storage = storage_of(data.dtype)
     assert storage
     side = Side(name, layout, storage, 8 * others[0].itemsize)
     return _Operand(side, Input((2,), dtype, logits), (data, *others), longest, length)
-
-
-@lru_cache(256)
-def _bound(loss: Rowwise, inputs: Any, options: Any, facts: Any, names: Any, whole: bool) -> Call:
-    settings = Settings(dict(options), dict.fromkeys(names, 0), facts, {})
-    return loss.bind(dict(inputs), settings, Request("value", whole=whole))
 
 
 def can_lump(loss: Rowwise, normalize: Any) -> bool:
@@ -82,10 +74,8 @@ class Paired:
         temperatures = {name: x.temperature for name, x in sides.items() if isinstance(x, Logits)}
         self.settings = loss.settle(self._values, temperatures)
 
-    def bind(self, inputs: Mapping[str, Input], whole: bool = False) -> Call:
-        options, parameters, facts, _ = self.settings
-        described = tuple(inputs.items()), tuple(options.items()), facts, tuple(parameters)
-        return _bound(self.loss, *described, whole)
+    def bind(self, inputs: dict[str, Input], whole: bool = False) -> Call:
+        return dispatch.bind(self.loss, inputs, self.settings, Request("value", whole=whole))
 
     def broadcast(
         self, sides: Mapping[str, Any], out: Array | None = None, raises: bool = False

@@ -11,7 +11,7 @@ from .._codegen.formula import EACH_ELEMENT, Formula, Outcome, Rows, Step, Visit
 from .._codegen.jobs.shortcut import FAINT
 from .._codegen.jobs.tabulating import Tabulate, tabulator
 from .._codegen.simd.lanes import Lanes, where
-from .._inputs.arrays import Array, as_plain, storage_of
+from .._inputs.arrays import Array, as_floats, storage_of
 from .._runtime import jobs
 from .._runtime.call import Input, temperature_of
 from .distributions.forms import FormName, Logits, Weights, make_form, reads, tolerance_of
@@ -54,10 +54,10 @@ def recipe(
     logarithms: bool = False,
     stand_in: float = math.nan,
 ) -> tuple[float, ...]:
-    """The parameters of `tabulate`, for rows of this type once they are `as_plain`."""
+    """The parameters of `tabulate`, for rows of this type once they are `as_floats`."""
     side, storage = (
         Input((), dtype, bool(temperature)),
-        storage_of(as_plain(np.zeros(1, dtype)).dtype),
+        storage_of(as_floats(np.zeros(1, dtype)).dtype),
     )
     assert storage
     form = form_of(side, normalize, temperature != 1)
@@ -72,7 +72,7 @@ def table(rows: Array, how: tuple[float, ...], invalid: Array) -> Array:
     It sets the flags of `invalid` rows.
     """
     found, each = np.empty(rows.shape), _PIECE // rows.shape[1] + 1
-    tasks, tables = -(-len(rows) // each), (as_plain(rows), invalid, found)
+    tasks, tables = -(-len(rows) // each), (as_floats(rows), invalid, found)
     jobs.run(
         Tabulate(), tasks, _EFFORT * rows.size / max(1, tasks), *tables, parameters=(each, *how)
     )

@@ -20,7 +20,7 @@ from .._codegen.jobs.shortcut import RUN, RUNS, Shortcut
 from .._codegen.jobs.strips import Strips, regions
 from .._codegen.jobs.tiles import Tiles
 from .._codegen.simd.memory import CACHE_LINE
-from .._inputs.arrays import Array, as_plain
+from .._inputs.arrays import Array, as_floats
 from .._runtime import jobs
 from ..lang.tables import recipe, table
 from . import doubts as bits
@@ -224,7 +224,7 @@ class Tiled:
             self._measure.settings.parameters[FACTOR],
         )
         room = np.empty((count, how.room), np.uint8)
-        tables = out, doubts, as_plain(p), self._invalid, as_plain(q), invalid, room
+        tables = out, doubts, as_floats(p), self._invalid, as_floats(q), invalid, room
         numbers = factor, how.share, diagonal, *self._recipe(0, p), *self._recipe(1, q)
         if not jobs.run(
             how.job, tasks, how.effort, *tables, parameters=numbers, most_threads=count

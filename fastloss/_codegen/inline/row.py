@@ -158,7 +158,7 @@ class OneRow:
     def write(self, outcome: Outcome, into: Address, room: Lanes) -> None:
         """Each class's value. A last vector may pass the row's end, within `room` elements."""
         real, width = self.real, self._width
-        sources = {n: _Steps(self.vectors[n], width, x) for n, x in outcome.reads.items()}
+        sources = {n: _Steps(self.vectors[n], width, x or 0) for n, x in outcome.reads.items()}
         with loop(0, (self.classes + (width - 1)) // width) as step, block() as end:
             values = {name: source.load(step, real) for name, source in sources.items()}
             at = VisitedStep((), values, {}, iota(I32, width).to(real) + step * width)

@@ -52,7 +52,7 @@ class Strips(Job):
             found.append(Region(start + (-start.number() & CACHE_LINE - 1), shape, size))
             start = found[-1].end
         p_table, q_table, centre = found[:3]
-        ours, theirs = Panels(*found[3:6]), Panels(*found[6:])
+        ours, theirs = Panels[Table](*found[3:6]), Panels[Table](*found[6:])
         with when(task.scratch.load(I64).equals(0), likely=False):
             task.scratch.store(constant(1, I64))
             tabulate(task, _P_HOW, p, p_invalid, count.like(0), count, p_table[0])

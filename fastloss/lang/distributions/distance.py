@@ -5,10 +5,11 @@ for the two totals. Where that would cancel, b is scaled to a's total and the ro
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
-from ..._codegen.formula import Formula, Named, Outcome, Rows, Step, Visit, everywhere
-from ..._codegen.simd.control import Variable, retrying
+from ..._codegen.formula import Formula, Named, Outcome, Rows, Step, Visit
+from ..._codegen.simd.control import Variable, when
 from ..._codegen.simd.exact import cancelling_fma
 from ..._codegen.simd.lanes import Lanes, minimum, where
 from .forms import Probabilities, reads
@@ -47,27 +48,29 @@ class OneSweep(Formula):
         if rows.precise:
             return self.graph(rows)
         p, q = Probabilities(rows, "p"), Probabilities(rows, "q")
-        held, first = Variable.of(everywhere(rows, 0)), Variable.of(rows.active.any().like(1))
-        with retrying() as again:
-            shift = held.get()
 
-            def visit(at: Step) -> None:
-                a, b = at["p"], at["q"]
-                gap = cancelling_fma(b, -shift, a - b)
-                at.add("total", b)
-                at.add("drift", gap)
-                at.least("least", minimum(a, b))  # The drift keeps a NaN.
-                self.visit(at, Gap(a, b, shift + 1, gap))
+        def add_gaps(at: Step, shift: Lanes | None) -> None:
+            a, b = at["p"], at["q"]
+            gap = a - b if shift is None else cancelling_fma(b, -shift, a - b)
+            at.add("drift", gap)
+            self.visit(at, Gap(a, b, b.like(1) if shift is None else shift + 1, gap))
 
-            sums = rows.sweep(Visit(reads(p, q), visit))
-            total, drift, least = sums["total"], sums["drift"], sums["least"]
-            scaled = total * (shift + 1)
-            totals = Totals(scaled + drift, scaled, shift + 1, drift)
-            sound = is_sound(p, totals.a, totals.a, least) & is_sound(q, total, total, least)
-            value, sure = self.finish(sums, totals)
-            repeats = first.get() & (rows.active & sound & ~sure).any()
-            # A row that is sure gets the same bits again, whatever its neighbours need.
-            held.set(where(sure, 0, drift / total))
-            first.set(0)
-            again(repeats)
-        return Outcome(value, sound & sure)
+        def first(at: Step) -> None:
+            at.add("total", at["q"])
+            at.least("least", minimum(at["p"], at["q"]))  # The drift keeps a NaN.
+            add_gaps(at, None)
+
+        sums = rows.sweep(Visit(reads(p, q), first))
+        total, drift, least = sums["total"], sums["drift"], sums["least"]
+        own = total + drift
+        sound = is_sound(p, own, own, least) & is_sound(q, total, total, least)
+        value, sure = map(Variable.of, self.finish(sums, Totals(own, total, total.like(1), drift)))
+        unsure = rows.active & sound & ~sure.get()
+        with when(unsure.any()):
+            shift = drift / total
+            sums = rows.sweep(Visit(reads(p, q), partial(add_gaps, shift=shift)), only=unsure)
+            scaled, drift = total * (shift + 1), sums["drift"]
+            again = self.finish(sums, Totals(scaled + drift, scaled, shift + 1, drift))
+            for kept, found in zip((value, sure), again, strict=True):
+                kept.set(where(unsure, found, kept.get()))
+        return Outcome(value.get(), sound & sure.get())
