@@ -106,7 +106,7 @@ LONG = 200_001
 @ufuncs
 def test_long_loops_are_shared_and_keep_their_bits(name, dtype, rng, set_threads, monkeypatch):
     ufunc, runs, run = getattr(fl, name), [], jobs.run
-    monkeypatch.setattr(jobs, "run", lambda *call: runs.append(run(*call)))
+    monkeypatch.setattr(jobs, "run", lambda *call, **how: runs.append(run(*call, **how)))
     x, y = rng.random((2, 2 * LONG)).astype(dtype)
     for given in (x, y), (x[::-2], y[:LONG].astype(float)), (x, 0.5):
         given = given[: ufunc.nin]
@@ -117,6 +117,35 @@ def test_long_loops_are_shared_and_keep_their_bits(name, dtype, rng, set_threads
         assert_allclose(alone, getattr(special, name)(*map(np.float64, given)), 1e-6)
     assert_array_equal(ufunc(*given, out=x), alone)
     assert len(runs) == 4
+
+
+@ufuncs
+@pytest.mark.parametrize("shape", [(30_001, 3), (1003, 71), (90, 1001), (17, 5000), (5, 20_001)])
+def test_matrices_with_gaps_are_shared_too(name, shape, dtype, rng, set_threads, monkeypatch):
+    ufunc, runs, run = getattr(fl, name), [], jobs.run
+    monkeypatch.setattr(jobs, "run", lambda *call, **how: runs.append(run(*call, **how)))
+    x, y = rng.random((2, shape[0], shape[1] + 1)).astype(dtype)[..., 1:]
+    calls = [(x, y), (x.T, y.T), (x[::-1], y[:, ::-1].astype(float)), (x[None], y.astype("f4"))]
+    if ufunc.nin == 2:
+        calls += (x.copy(), y.copy("F")), (x.copy(), y[0]), (y[:, :1], x.copy())
+    for given in (own[: ufunc.nin] for own in calls):
+        set_threads(3)
+        found, expected = ufunc(*given), getattr(special, name)(*given)
+        assert (found.dtype, found.strides) == (expected.dtype, expected.strides)
+        assert_allclose(found, getattr(special, name)(*map(np.float64, given)), 1e-6)
+        set_threads(1)
+        assert_array_equal(ufunc(*given), found, strict=True)
+    assert len(runs) == len(calls)
+
+
+def test_a_large_call_that_is_not_shared_is_numpys_own(rng, set_threads):
+    set_threads(3)
+    x = rng.random((300, 301))[:, 1:]
+    with pytest.raises(ValueError, match="could not be broadcast"):
+        fl.rel_entr(x, x[:, 1:])
+    assert isinstance(fl.xlogy(x, np.ma.masked_less(x, 0.5)), np.ma.MaskedArray)
+    for other in 2, x.astype(">f8"), (x * 9).astype(int), x[:0, None], x[:2, None]:
+        assert_allclose(fl.xlogy(x, other), special.xlogy(x, other), 1e-13, strict=True)
 
 
 @pytest.mark.parametrize("shift", [-9000, -1, 1, 9000])
@@ -137,3 +166,5 @@ def test_an_interrupt_while_sharing_reaches_the_caller(monkeypatch):
     for given, where in (rows, True), (rows[:, 1:], True), (rows, rows > 0):
         with pytest.raises(KeyboardInterrupt):
             fl.entr(given, out=np.empty(given.shape), where=where)
+    with pytest.raises(KeyboardInterrupt):
+        fl.entr(rows[:, 1:])

@@ -8,20 +8,22 @@ through a feeder, which stages every other operand in a buffer.
 import ctypes
 import inspect
 from collections.abc import Callable, Sequence
+from enum import auto
 from functools import partial, reduce
 from operator import or_
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 from numba.np.ufunc._internal import PyUFunc_None, fromfunc
 
+from .abi import Index
 from .cache import c_function, calling, compiled
 from .float_mode import in_standard_mode
-from .simd.control import block, loop, when
-from .simd.entry import arithmetic, ask_python, clear_float_flags
+from .simd.control import Variable, block, loop, when
+from .simd.entry import arithmetic, ask_python, clear_float_flags, matrix_size
 from .simd.float_mode import standard_mode, swap_mode
-from .simd.lanes import F32, F64, I64, Kind, Lanes, constant, minimum, size_of, where
+from .simd.lanes import F32, F64, I64, Kind, Lanes, call, constant, maximum, minimum, size_of, where
 from .simd.memory import Address
 from .store import Store
 
@@ -30,13 +32,33 @@ _STAGED = 1024
 SHARED_FROM = 2**16  # Elements that repay a call of Python, and helpers.
 
 
+class Loop(NamedTuple):
+    function: int
+    data: int
+    sizes: tuple[int, ...]  # Of each operand's elements.
+
+
+class _Data(Index):
+    """The words that a feeder is given. Some are addresses of Python's objects."""
+
+    INNER_LOOP = auto()
+    SHARE_LOOP = auto()
+    SHARE_CALL = auto()
+    OWN_VECTORCALL = auto()  # NumPy's.
+    ARRAY_TYPE = auto()
+    NONE = auto()
+
+
 class _Fields(ctypes.Structure):
     """What follows the object header in NumPy's public PyUFuncObject."""
 
     _fields_ = (
         ("counts", ctypes.c_int * 4),
         ("functions", ctypes.POINTER(ctypes.c_void_p)),
-        ("others", ctypes.c_void_p * 17),
+        ("data", ctypes.c_void_p),
+        ("others", ctypes.c_void_p * 14),
+        ("vectorcall", ctypes.c_void_p),
+        ("reserved", ctypes.c_void_p),
         ("op_flags", ctypes.POINTER(ctypes.c_uint32)),
     )
 
@@ -50,7 +72,7 @@ def _binary(x: float, y: float) -> float:
 
 
 def _trace_feeder(stored: Sequence[Kind], *arguments: Lanes) -> Lanes:
-    """A ufunc's loop. Its data are the loop to feed, and the Python function that shares work."""
+    """A ufunc's loop."""
     addresses, length, strides, data = map(Address.at, arguments)
     mode, total = swap_mode(standard_mode()), length.load(I64)
     with block() as end:
@@ -58,7 +80,7 @@ def _trace_feeder(stored: Sequence[Kind], *arguments: Lanes) -> Lanes:
             words = Address.on_stack(8 * len(arguments))
             for place, argument in enumerate(arguments):
                 (words + 8 * place).store(argument)
-            end.leave_if(ask_python((data + 8).load(I64), words.number()))
+            end.leave_if(ask_python((data + 8 * _Data.SHARE_LOOP).load(I64), words.number()))
         _feed(stored, addresses, total, strides, Address.at(data.load(I64)))
     swap_mode(mode)
     clear_float_flags()
@@ -95,6 +117,27 @@ def _feed(
             (places[out] + i * steps[out]).store((buffers[out] + i * size).load(kind))
 
 
+def _trace_vectorcall(count: int, ufunc: Lanes, given: Lanes, flags: Lanes, names: Lanes) -> Lanes:
+    """A call of the ufunc. One of `count` arguments, with a large matrix, may be shared."""
+    rows = (Address.at(ufunc) + (object.__basicsize__ + _Fields.data.offset)).load(I64)
+    data, result = Address.at(Address.at(rows).load(I64)), Variable(I64)
+
+    def word(which: _Data) -> Lanes:
+        return (data + 8 * which).load(I64)
+
+    with block() as end:
+        # The top bit of the arguments' number is a flag of Python's.
+        with when(names.equals(0) & (flags << 1).equals(2 * count)):
+            items = [(Address.at(given) + 8 * n).load(I64) for n in range(count)]
+            sizes = (matrix_size(item, word(_Data.ARRAY_TYPE)) for item in items)
+            with when(reduce(maximum, sizes) >= SHARED_FROM, likely=False):
+                arguments = word(_Data.SHARE_CALL), given, flags, names
+                result.set(Lanes(call("PyObject_Vectorcall", I64, *(x.ir for x in arguments))))
+                end.leave_if(~result.get().equals(word(_Data.NONE)))  # None is immortal.
+        result.set(Address.at(word(_Data.OWN_VECTORCALL)).call(ufunc, given, flags, names))
+    return result.get()
+
+
 def vectorized(formula: Callable[..., Lanes]) -> Any:
     arity = len(inspect.signature(formula).parameters)
 
@@ -117,8 +160,16 @@ def _fields(function: Any) -> _Fields:
 
 
 @in_standard_mode
-def ufunc(formula: Callable[..., Lanes], doc: str, share: Callable[[int, int, int], bool]) -> Any:
-    """`share` is offered each long loop: the feeder, its operands' number, and its arguments."""
+def ufunc(
+    formula: Callable[..., Lanes],
+    doc: str,
+    share_loop: Callable[[Loop, int], bool],
+    share_call: Callable[..., Any],
+) -> Any:
+    """`share_loop` is offered each long loop, and the address of its arguments.
+
+    `share_call` is offered the loops by their inputs' dtypes, and the arguments of a large call.
+    """
     inner = vectorized(formula).ufunc
     # NumPy's own cast of float32 would obey the thread's mode, so mixed pairs have loops too. They
     # come last, where only an exact match finds them.
@@ -135,12 +186,23 @@ def ufunc(formula: Callable[..., Lanes], doc: str, share: Callable[[int, int, in
         [[np.dtype(c).num for c in codes] for codes in signatures],
         formula.__name__.lstrip("_"),
     )
-    sharers = [partial(share, feeder, inner.nin + 1) for feeder in feeders]
-    loops = [_fields(inner).functions[codes[-1] == "d"] for codes in signatures]
-    data = np.array([*zip(loops, map(id, sharers), strict=True)], np.int64)
+    data, own = np.empty((len(signatures), len(_Data)), np.int64), _fields(inner)
+    rows = [row.ctypes.data for row in data]
+    loops = {
+        tuple(map(np.dtype, codes[:-1])): Loop(
+            feeder, row, tuple(np.dtype(c).itemsize for c in codes)
+        )
+        for codes, feeder, row in zip(signatures, feeders, rows, strict=True)
+    }
+    whole, sharers = partial(share_call, loops), [partial(share_loop, x) for x in loops.values()]
+    for row, codes, sharer in zip(data, signatures, sharers, strict=True):
+        inner_loop = own.functions[codes[-1] == "d"]
+        row[:] = inner_loop, id(sharer), id(whole), own.vectorcall, id(np.ndarray), id(None)
     # Given now, since NumPy may copy each loop's data as it makes the ufunc.
-    rows, owned = [row.ctypes.data for row in data], (inner, sharers, data)
+    owned = inner, sharers, whole, data
     outer = fromfunc(name, doc, feeders, types, inner.nin, 1, rows, owned, PyUFunc_None)
+    trace = partial(_trace_vectorcall, inner.nin)
+    _fields(outer).vectorcall = c_function(f"vectorcall {inner.nin}", trace, *[I64] * 4)
     # Numba's own flags for the output rule out `where=`. Zero selects NumPy's.
     _fields(outer).op_flags[inner.nin] = 0
     return outer

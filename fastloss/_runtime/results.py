@@ -151,9 +151,9 @@ def totals(
     if call.reduced is None:
         tally = Plan(layout, derivatives, in_place).tally
         return lambda arrays, scale=0.0: tally(arrays, scale)[:2]
-    partly = partial(_along_axes, layout, call.reduced, derivatives, in_place)
     summed = layout.class_axes()
     finished = all(axis in summed or call.shape[axis] == 1 for axis in call.reduced)
+    partly = partial(_along_axes, layout, call.reduced, finished, derivatives, in_place)
     if not (for_mean and finished) or 0 in call.shape or (call.weighing and derivatives):
         return partly((VALUE, WEIGHT) if call.weighing else (VALUE,))
     divided = partly((MEAN,))
@@ -172,6 +172,7 @@ def totals(
 def _along_axes(
     layout: Layout,
     reduced: Shape,
+    finished: bool,
     derivatives: Sequence[Derivative],
     in_place: bool,
     names: Sequence[str],
@@ -180,7 +181,7 @@ def _along_axes(
     call, summed = layout.call, layout.class_axes()
     shape = [1 if axis in summed else length for axis, length in enumerate(call.shape)]
     count = 1.0 if MEAN in names else float(math.prod(call.shape[axis] for axis in reduced))
-    finished, empty = all(shape[axis] == 1 for axis in reduced), 0 in call.shape
+    empty = 0 in call.shape
     for name in names:
         layout = layout.adding(name, np.empty(shape), call.axes, False)
     rows = Plan(layout, derivatives, in_place)

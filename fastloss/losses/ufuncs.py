@@ -11,7 +11,7 @@ from .._codegen.simd import special
 from .._codegen.simd.elementary import log, log_quotient
 from .._codegen.simd.lanes import Lanes, unordered, where
 from .._codegen.ufuncs import ufunc
-from .._runtime.ufuncs import share
+from .._runtime.ufuncs import share_call, share_loop
 from ..lang.signatures import Floats
 
 
@@ -70,7 +70,7 @@ UFUNCS: dict[str, tuple[Any, str]] = {
 def __getattr__(name: str) -> Any:
     if name not in UFUNCS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    function = globals()[name] = ufunc(*UFUNCS[name], share)
+    function = globals()[name] = ufunc(*UFUNCS[name], share_loop, share_call)
     # Pickle finds a ufunc by these.
     function.__module__, function.__qualname__ = __name__, name
     overload_of_numbers(function, UFUNCS[name][0])

@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import NativeValue, intrinsic, models, register_model, unbox
 
-from .control import Variable, when
+from .control import Variable, loop, when
 from .lanes import BOOL, I32, I64, POINTER, Kind, Lanes, call, constant, tracing
 from .memory import Address
 
@@ -73,6 +73,23 @@ def address_of(trace: Callable[..., Lanes], kinds: Sequence[Kind]) -> Any:
     return traced
 
 
+def _array_field(array: Lanes, word: int) -> Address:
+    """NumPy's ABI puts the data, rank, shape and strides right after the object's header."""
+    return Address.at(array) + (object.__basicsize__ + word * 8)
+
+
+def matrix_size(given: Lanes, array_type: Lanes) -> Lanes:
+    """The elements of an object, if it is an array of exactly this type with several axes, or 0."""
+    size = Variable.of(constant(0, I64))
+    with when((Address.at(given) + (object.__basicsize__ - 8)).load(I64).equals(array_type)):
+        rank = _array_field(given, 1).load(I32).to(I64)
+        size.set((rank > 1).to(I64))
+        with loop(0, rank) as axis:
+            lengths = Address.at(_array_field(given, 2).load(I64))
+            size.set(size.get() * (lengths + axis * 8).load(I64))
+    return size.get()
+
+
 class Arrays:
     """The tuple of a kernel's arguments. Its items can be read without the GIL."""
 
@@ -80,9 +97,7 @@ class Arrays:
         self._items = Address.at(address) + tuple.__basicsize__
 
     def _field(self, number: Lanes | int, word: int) -> Address:
-        """NumPy's ABI puts the data, rank, shape and strides right after the object's header."""
-        array = Address.at((self._items + number * 8).load_fixed(I64))
-        return array + (object.__basicsize__ + word * 8)
+        return _array_field((self._items + number * 8).load_fixed(I64), word)
 
     def data(self, number: int) -> Address:
         return Address(self._field(number, 0).load_fixed(POINTER).ir)
