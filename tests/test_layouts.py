@@ -193,3 +193,27 @@ def test_whole_groups_of_results_stay_inside_out(kind, step, rng):
 def test_the_mean_of_each_row_is_a_true_quotient():
     ones = np.ones((100, 49), np.float32)  # 49 · (1 / 49) is not 1.
     assert_array_equal(fl.l1_loss(0, ones, reduction="mean", axis=1), np.ones(100), strict=True)
+
+
+@pytest.mark.parametrize("kind", ["f2", "f4", "f8", ">f4"])
+@pytest.mark.parametrize("length", [2, 3, 5, 37, 130, 500, 700])
+def test_a_result_in_the_other_order_stays_inside_out(kind, length, rng):
+    t, y = np.asfortranarray(rng.random((length, 1203), "f4")), rng.random((length, 1203), "f4")
+    room = np.full((length + 2, 1205), -1, kind)
+    expected = room.copy()
+    expected[1:-1, 1:-1] = abs(t - y)
+    fl.l1_loss(t, y, out=room[1:-1, 1:-1])
+    assert_array_equal(room, expected)
+
+
+@pytest.mark.parametrize("classes", [3, 21, 301])
+def test_blocks_that_are_read_again(classes, rng):
+    """Sliding windows and a shared row bring the same address back, for other rows and sweeps."""
+    series = rng.standard_normal(700).astype("f2")
+    windows = np.lib.stride_tricks.sliding_window_view(series, classes)
+    batches = np.lib.stride_tricks.sliding_window_view(windows, 45, 0).swapaxes(1, 2)[:70]
+    p, q = (special.softmax(x.astype(float), -1) for x in (batches, windows[99]))
+    assert_allclose(fl.total_variation(L(batches), L(windows[99])), abs(p - q).sum(-1) / 2, 1e-5)
+    labels = rng.integers(classes, size=batches.shape[:2])
+    shared = np.broadcast_to(windows[99], batches.shape)
+    assert_allclose(fl.cross_entropy(labels, L(shared)), -np.log(q[labels]), 1e-5)

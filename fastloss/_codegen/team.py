@@ -17,7 +17,9 @@ from .simd.lanes import BOOL, F64, I64, Lanes, constant, where
 from .simd.memory import Address
 
 SEAT_BYTES = 128  # Two cache lines, since they are fetched in pairs. Seat 0 holds the team's words.
-_SPINS = 2000  # 30 to 100 µs, which outlasts the Python between two calls in a loop.
+# 0.2 to 0.5 ms, which outlasts the Python between two calls. In a virtual machine, a helper may take
+# as long to wake.
+_SPINS = 10_000
 
 
 class Team(Index):
