@@ -17,8 +17,8 @@ from .simd.lanes import BOOL, F64, I64, Lanes, constant, where
 from .simd.memory import Address
 
 SEAT_BYTES = 128  # Two cache lines, since they are fetched in pairs. Seat 0 holds the team's words.
-# 0.2 to 0.5 ms, which outlasts the Python between two calls. In a virtual machine, a helper may take
-# as long to wake.
+# 0.2 to 0.5 ms, which outlasts the Python between two calls. In a virtual machine, a helper may
+# take as long to wake.
 _SPINS = 10_000
 
 

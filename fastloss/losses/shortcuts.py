@@ -9,7 +9,7 @@ import math
 from .._codegen.jobs.shortcut import FAINT, Prepared, Shortcut
 from .._codegen.simd.coefficients import JS_ABOVE, JS_BELOW, Polynomial
 from .._codegen.simd.elementary import LN2, evaluate, horner, log_ratio
-from .._codegen.simd.lanes import F32, Lanes, fma, maximum, minimum, where
+from .._codegen.simd.lanes import BOOL, F32, Lanes, constant, fma, maximum, minimum, where
 
 # Times a logarithm above this, a feature that float32 has flushed is within every bound.
 _DEEPEST = -1e12
@@ -45,6 +45,11 @@ class KLShortcut(Shortcut):
             size += where(centre > FAINT, abs(ratio) * 2.0**-96, 0)
         ratio, size = _held(ratio, centre, size)
         return Prepared((ratio,), divergence, size, absent)
+
+    def prepare_usual(self, x: Lanes, centre: Lanes) -> Prepared:
+        ratio, divergence = log_ratio(centre, x)
+        size = abs(divergence) + abs(ratio) * 2.0**-96 if self.single else abs(divergence)
+        return Prepared((ratio,), divergence, size, constant(0, BOOL, x.width))
 
     def finish(self, total: Lanes) -> Lanes:
         return _denoised(total, 1e-29)

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from ..args import ceil_quotient
 from ..simd import target
-from ..simd.control import Variable, loop
+from ..simd.control import Variable, block, loop, when
 from ..simd.lanes import BOOL, F64, I32, I64, Lanes, constant, iota, minimum, size_of, where
 from ..simd.memory import Address
 from .job import Job, Table, Task
-from .shortcut import Shortcut
+from .shortcut import FAINT, Prepared, Shortcut
 
 _FLUSHED = 2.0**-120  # Some CPUs are slow on subnormals.
 PIECE = 2**12  # Stored entries in one task.
@@ -88,9 +88,8 @@ class Pack(Job):
             start, middle = features[panel] + lane * size, centre[0]
             with loop(0, classes, bits) as first:
                 marked = Variable.of(constant(0, I64, width))
-                with loop(first, minimum(first + bits, classes)) as index:
-                    x = Address.collect([own + index * 8 for own in rows], F64)
-                    found = shortcut.prepare(self.of_p, x, x.like((middle + index * 8).load(F64)))
+
+                def keep(index: Lanes, found: Prepared) -> None:
                     for number, feature in enumerate(found.features):
                         place = (index * shortcut.features + number) * (pitch * size)
                         (start + place).store(_narrowed(shortcut, feature))
@@ -98,6 +97,15 @@ class Pack(Job):
                     extent.add(found.size)
                     if found.marked is not None:
                         marked.set(marked.get() << 1 | found.marked.to(I64))
+
+                with loop(first, minimum(first + bits, classes)) as index, block() as end:
+                    x = Address.collect([own + index * 8 for own in rows], F64)
+                    centre_x = x.like((middle + index * 8).load(F64))
+                    if shortcut.prepare_usual and not self.of_p:
+                        with when((minimum(x, centre_x) > FAINT).all(), likely=True):
+                            keep(index, shortcut.prepare_usual(x, centre_x))
+                            end.leave()
+                    keep(index, shortcut.prepare(self.of_p, x, centre_x))
                 (marks[panel, first // bits] + lane * size).store(marked.get().to(word))
                 any_marked.set(any_marked.get() | (~marked.get().equals(0)).any())
             for number, found_sum in enumerate((offset, extent)):

@@ -1,7 +1,7 @@
 """What a measure may declare, so that all pairs of rows cost little more than a matrix product."""
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from ..simd import target
 from ..simd.lanes import F32, F64, Kind, Lanes, fma
@@ -36,6 +36,8 @@ class Shortcut:
     cancels: ClassVar[bool] = False  # Whether a centre near both rows makes their sizes small.
     widens: ClassVar[bool] = False  # Whether float64 costs less than many centres do.
     apart: ClassVar[float]  # The total of rows with no class in common.
+    # A faster `prepare` of q, with the same bits, for numbers and a centre that are above FAINT.
+    prepare_usual: ClassVar[Any] = None
 
     @property
     def real(self) -> Kind:
