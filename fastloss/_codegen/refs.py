@@ -52,7 +52,8 @@ class Ref:
     def is_stale(self, memory: Address, lanes: Lanes, count: Lanes, filling: str) -> Lanes:
         """Whether the buffer must be filled, which the caller then does.
 
-        A later sweep often finds its block still there, as do rows that share an operand.
+        A later sweep often finds its block still there, as do rows that share an operand. The
+        arguments must settle which of the block's vectors are read in place.
         """
         self._fillings += [filling] * (filling not in self._fillings)
         wanted = memory.number(), lanes.packed(), count << 8 | self._fillings.index(filling)

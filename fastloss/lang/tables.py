@@ -55,12 +55,9 @@ def recipe(
     stand_in: float = math.nan,
 ) -> tuple[float, ...]:
     """The parameters of `tabulate`, for rows of this type once they are `as_floats`."""
-    side, storage = (
-        Input((), dtype, bool(temperature)),
-        storage_of(as_floats(np.zeros(1, dtype)).dtype),
-    )
+    storage = storage_of(as_floats(np.zeros(1, dtype)).dtype)
     assert storage
-    form = form_of(side, normalize, temperature != 1)
+    form = form_of(Input((), dtype, bool(temperature)), normalize, temperature != 1)
     numbers = {tolerance_of("p"): tolerance(form), temperature_of("p"): temperature or 1}
     function = tabulator(_Normalised(form, logarithms), storage.kind, tuple(numbers))
     return function, stand_in, *numbers.values()
@@ -72,8 +69,6 @@ def table(rows: Array, how: tuple[float, ...], invalid: Array) -> Array:
     It sets the flags of `invalid` rows.
     """
     found, each = np.empty(rows.shape), _PIECE // rows.shape[1] + 1
-    tasks, tables = -(-len(rows) // each), (as_floats(rows), invalid, found)
-    jobs.run(
-        Tabulate(), tasks, _EFFORT * rows.size / max(1, tasks), *tables, parameters=(each, *how)
-    )
+    tables, effort = (as_floats(rows), invalid, found), _EFFORT * found[:each].size
+    jobs.run(Tabulate(), -(-len(rows) // each), effort, *tables, parameters=(each, *how))
     return found

@@ -66,7 +66,7 @@ def nearest(
     how, p, q = read("nearest", measure, p, q, options)
     if how.origins[1].ndim == 1:
         raise ValueError("q is a single row, but nearest looks among the rows of q for each of p")
-    k, most = integer("k", k), how.shape[1] - alone
+    k, most = integer("k", k), max(0, how.shape[1] - alone)
     if not 1 <= k <= most:
         among = "other rows of p" if alone else "rows of q"
         raise ValueError(f"k must be from 1 to {most}, the number of {among}, not {k}")

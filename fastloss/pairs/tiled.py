@@ -56,10 +56,8 @@ def _tiles(shortcut: Shortcut, classes: int, single: bool) -> tuple[Tiles, float
     """For a result that is `single`; and the share of its rows' sizes that a sure total has."""
     runs = -(-classes // RUN)
     # The worst case of each rounding adds up to a little under the bound.
-    roundings, job = (
-        min(classes, RUN) + 2 * min(runs, RUNS) + 8,
-        Tiles(shortcut, runs > RUNS, single),
-    )
+    roundings = min(classes, RUN) + 2 * min(runs, RUNS) + 8
+    job = Tiles(shortcut, runs > RUNS, single)
     if shortcut.single:
         return job, roundings / 160
     return job, (roundings + runs / RUNS + 80) / (7e10 if single else 7000)
@@ -219,16 +217,12 @@ class Tiled:
         self, how: _Strips, q: Array, invalid: Array, out: Array, diagonal: float
     ) -> Array | None:
         p, doubts, tasks = self._p, bits.none(out.shape), -(-len(q) // how.width)
-        count, factor = (
-            jobs.thread_count(tasks, how.effort),
-            self._measure.settings.parameters[FACTOR],
-        )
+        count, job = jobs.thread_count(tasks, how.effort), how.job
+        factor = self._measure.settings.parameters[FACTOR]
         room = np.empty((count, how.room), np.uint8)
         tables = out, doubts, as_floats(p), self._invalid, as_floats(q), invalid, room
         numbers = factor, how.share, diagonal, *self._recipe(0, p), *self._recipe(1, q)
-        if not jobs.run(
-            how.job, tasks, how.effort, *tables, parameters=numbers, most_threads=count
-        ):
+        if not jobs.run(job, tasks, how.effort, *tables, parameters=numbers, most_threads=count):
             return None
         if len(p) >= _SEARCH * _least_cluster(self._measure, len(p)) and self._whole.clusters:
             columns, picked = bits.columns(doubts), np.empty(len(q), int)
@@ -242,9 +236,8 @@ class Tiled:
         given = q, invalid, out, diagonal
         strips = _strips(self._shortcut, *self._p.shape)
         # Each gives None if all is well, or else the doubts that are left.
-        if (
-            doubts := self._by_strips(strips, *given) if strips else self._by_tables(*given)
-        ) is None:
+        doubts = self._by_strips(strips, *given) if strips else self._by_tables(*given)
+        if doubts is None:
             return False
         sides = measure.sides(self._p, q)
         spoilt = bool(doubts.any()) and measure.fill(sides, measure.classes, out, doubts)

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..args import ceil_quotient
 from ..simd.control import loop, when
-from ..simd.lanes import F64, I64, Lanes, constant, maximum, minimum, where
+from ..simd.lanes import F64, I64, constant, maximum, minimum, where
 from ..simd.memory import CACHE_LINE, Address
 from .job import Job, Region, Table, Task
 from .packing import Pack, Panels
@@ -53,7 +53,7 @@ class Strips(Job):
             start = found[-1].end
         p_table, q_table, centre = found[:3]
         ours, theirs = Panels[Table](*found[3:6]), Panels[Table](*found[6:])
-        with when(task.scratch.load(I64).equals(0), likely=False):
+        with when(task.scratch.load(I64).equals(0), likely=False):  # This thread's first task.
             task.scratch.store(constant(1, I64))
             tabulate(task, _P_HOW, p, p_invalid, count.like(0), count, p_table[0])
             self._centre(p_table, centre[0])
@@ -76,7 +76,6 @@ class Strips(Job):
                 place, x = centre + index * 8, maximum((source + index * 8).load(F64), 0)
                 place.store(where(row > 0, place.load(F64), 0) + x)
         with loop(0, classes, optimise=True) as index:
-            mean: Lanes = (centre + index * 8).load(F64) / count.to(F64)
-            (centre + index * 8).store(
-                mean.intrinsic("sqrt") if self.tiles.shortcut.roots else mean
-            )
+            place, roots = centre + index * 8, self.tiles.shortcut.roots
+            mean = place.load(F64) / count.to(F64)
+            place.store(mean.intrinsic("sqrt") if roots else mean)
